@@ -1,0 +1,19 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace netfold {
+
+/// The base of every error that a user can cause. The message reads "[function] cause".
+class Error : public std::runtime_error {
+ public:
+  Error(std::string_view function, std::string_view cause);
+};
+
+/// " Nearest: a, b." for the names closest in spelling to `wanted`; empty if there are no names.
+std::string nearest_names(std::string_view wanted, std::vector<std::string> names);
+
+}  // namespace netfold
