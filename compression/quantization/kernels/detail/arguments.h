@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <netfold/compression/quantization/kernels/fake_quantize.h>
+
+#include <cstdint>
+#include <optional>
+
+namespace netfold::detail {
+
+/// `axis` counted from the front. Throws in the name of `function` unless `x` has that dimension.
+int64_t checked_axis(const char* function, const at::Tensor& x, int64_t axis);
+
+/// Checks the arguments of `fake_quantize`. Returns the axis along which the scale or the zero
+/// point varies, counted from the front, or nothing if each has one element.
+std::optional<int64_t> check_quantizer(const at::Tensor& x, const at::Tensor& scale,
+                                       const at::Tensor& zero_point, const Grid& grid);
+
+/// LSQ's factor on the gradients of the scale and the zero point.
+double gradient_factor(const at::Tensor& x, std::optional<int64_t> axis, const Grid& grid);
+
+/// Whether the fused kernels may read `tensor`: plain CPU memory of a type that they know, with no
+/// subclass, transform or tracer that needs to see operators.
+bool is_fusable(const at::Tensor& tensor);
+
+}  // namespace netfold::detail

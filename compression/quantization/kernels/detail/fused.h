@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/core/Tensor.h>
+#include <netfold/compression/quantization/kernels/detail/simd.h>
+#include <netfold/compression/quantization/kernels/fake_quantize.h>
+
+// What the fused forward and backward passes share. Throughout, `x` is fusable, dense and not
+// empty, the scale and the zero point are contiguous float32 with one element per channel, and the
+// grid's axis is as `check_quantizer` returns it.
+namespace netfold::detail {
+
+/// Reads through const pointers, which leave a copy-on-write mark in place.
+inline QuantizerView view_quantizer(const at::Tensor& scale, const at::Tensor& zero_point,
+                                    const Grid& grid) {
+  return {scale.const_data_ptr<float>(),
+          zero_point.defined() ? zero_point.const_data_ptr<float>() : nullptr,
+          static_cast<float>(grid.low), static_cast<float>(grid.high), kSmallestScale};
+}
+
+/// Uninitialised memory with the type and layout of `dense`, allocated without the dispatcher.
+inline at::Tensor allocate_like(const at::Tensor& dense) {
+  return at::detail::empty_strided_cpu(dense.sizes(), dense.strides(), dense.scalar_type());
+}
+
+/// Records in autograd that `result` is the fake quantization of the other arguments.
+void attach_backward(const at::Tensor& result, const at::Tensor& x, const at::Tensor& scale,
+                     const at::Tensor& zero_point, const Grid& grid);
+
+}  // namespace netfold::detail
