@@ -24,15 +24,17 @@ include(GNUInstallDirs)
 include(third_party/libraries.cmake)
 include(cmake/targets.cmake)
 
+netfold_add_pch(netfold_library_pch cmake/pch/library.h
+  netfold::torch netfold_abseil netfold_openmp nlohmann_json::nlohmann_json)
 netfold_add_layer(graph PRIVATE netfold_abseil Boost::headers re2::re2 nlohmann_json::nlohmann_json)
+# conda's libraries need the newer libstdc++ that lies beside its LibTorch.
+target_link_directories(netfold_graph PUBLIC $<BUILD_INTERFACE:${NETFOLD_TORCH_ROOT}/lib>)
 netfold_add_layer(runtime PCH netfold_library_pch
   PUBLIC netfold_graph netfold::torch
   PRIVATE netfold_abseil netfold_openmp nlohmann_json::nlohmann_json)
 netfold_add_layer(compression PCH netfold_library_pch
   PUBLIC netfold_runtime
   PRIVATE netfold_abseil netfold_openmp nlohmann_json::nlohmann_json hwy::hwy indicators::indicators)
-netfold_add_pch(netfold_library_pch cmake/pch/library.h
-  netfold::torch netfold_abseil netfold_openmp nlohmann_json::nlohmann_json)
 
 add_library(netfold INTERFACE)
 add_library(netfold::netfold ALIAS netfold)
