@@ -87,6 +87,15 @@ TEST_P(ByHand, DifferentiatesTwice) {
   EXPECT_TRUE(same(torch::autograd::grad({slope.square().sum()}, {weight})[0], floats({4, 0})));
 }
 
+TEST_P(ByHand, CarriesForwardModeGradients) {
+  const uint64_t level = torch::autograd::forward_ad::enter_dual_level();
+  const auto x = at::_make_dual(floats({0.3, 9}), floats({2, 5}), level);
+  const auto tangent =
+      std::get<1>(at::_unpack_dual(quantize_(x, floats({0.5}), {}, {-4, 3}), level));
+  EXPECT_TRUE(same(tangent, floats({2, 0})));
+  torch::autograd::forward_ad::exit_dual_level(level);
+}
+
 TEST_P(ByHand, TakesEmptyDoubleAndMetaTensors) {
   const auto grads = gradients(quantize_, torch::empty({0, 2}), floats({1, 2}), floats({0}),
                                {-4, 3, 1}, torch::empty({0, 2}));

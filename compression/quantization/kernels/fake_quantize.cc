@@ -8,9 +8,15 @@ namespace {
 
 using Borrowed = c10::MaybeOwned<at::Tensor>;
 
+// Asking for the tangent takes a lock, so first rule out the tensors that cannot have one.
+bool has_tangent(const at::Tensor& tensor) {
+  const auto* meta = torch::autograd::impl::get_autograd_meta(tensor);
+  return meta && (meta->fw_grad_ || meta->is_view_) && tensor._fw_grad(/*level=*/0).defined();
+}
+
 // Forward-mode gradients exist only in the composite.
 bool suits_kernel(const at::Tensor& tensor) {
-  return detail::is_fusable(tensor) && !tensor._fw_grad(/*level=*/0).defined();
+  return detail::is_fusable(tensor) && !has_tangent(tensor);
 }
 
 Borrowed as_dense(const at::Tensor& x) {
@@ -46,7 +52,8 @@ at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at:
                          const Grid& grid) {
   const std::optional<int64_t> axis = detail::check_quantizer(x, scale, zero_point, grid);
   if (!suits_kernel(x) || !suits_kernel(scale) ||
-      (zero_point.defined() && !suits_kernel(zero_point)) || x.numel() == 0) {
+      (zero_point.defined() && !suits_kernel(zero_point)) || x.numel() == 0 ||
+      detail::operators_are_watched()) {
     return fake_quantize_reference(x, scale, zero_point, grid);
   }
   const int64_t channels = axis ? x.size(*axis) : 1;

@@ -66,8 +66,11 @@ bool is_fusable(const at::Tensor& tensor) {
                                                DispatchKey::AutogradCPU, DispatchKey::AutocastCPU});
   const at::ScalarType type = tensor.scalar_type();
   return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
-         (tensor.key_set() | kPlain) == kPlain && !c10::impl::dispatch_mode_enabled() &&
-         !at::tracer::impl::is_dispatch_enabled();
+         (tensor.key_set() | kPlain) == kPlain;
+}
+
+bool operators_are_watched() {
+  return c10::impl::dispatch_mode_enabled() || at::tracer::impl::is_dispatch_enabled();
 }
 
 }  // namespace netfold::detail

@@ -20,7 +20,11 @@ std::optional<int64_t> check_quantizer(const at::Tensor& x, const at::Tensor& sc
 double gradient_factor(const at::Tensor& x, std::optional<int64_t> axis, const Grid& grid);
 
 /// Whether the fused kernels may read `tensor`: plain CPU memory of a type that they know, with no
-/// subclass, transform or tracer that needs to see operators.
+/// subclass or transform that needs to see operators.
 bool is_fusable(const at::Tensor& tensor);
+
+/// Whether a dispatch mode or TorchScript's tracer is watching this thread's operators, and so
+/// would miss a fused kernel.
+bool operators_are_watched();
 
 }  // namespace netfold::detail

@@ -115,7 +115,8 @@ class FakeQuantizeBackward final : public torch::autograd::Node {
     const at::Tensor& grad = grads[0];
     if (!grad.defined()) return variable_list(kInputCount);
     const Inputs inputs = unpack();
-    if (at::GradMode::is_enabled() || !is_fusable(grad) || !can_fuse(inputs)) {
+    if (at::GradMode::is_enabled() || operators_are_watched() || !is_fusable(grad) ||
+        !can_fuse(inputs)) {
       return composite_gradients(grad, inputs, grid_);
     }
     const Wanted wanted{task_should_compute_output(kX), task_should_compute_output(kScale),
