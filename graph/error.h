@@ -13,6 +13,13 @@ class Error : public std::runtime_error {
   Error(std::string_view function, std::string_view cause);
 };
 
+/// An input took a path that was never recorded, on which hooks cannot be placed with certainty.
+/// Network::record on that input cures it.
+class UnrecordedPath : public Error {
+ public:
+  using Error::Error;
+};
+
 /// " Nearest: a, b." for the names closest in spelling to `wanted`; empty if there are no names.
 std::string nearest_names(std::string_view wanted, std::vector<std::string> names);
 
