@@ -10,7 +10,7 @@ endfunction()
 # The flags of all netfold code. Targets can share a precompiled header only if their flags agree,
 # hence -fPIC on programs too and no per-library export macro.
 function(netfold_set_flags target)
-  target_compile_options(${target} PRIVATE -Wall -Wextra -fPIC
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers -fPIC
     "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
 endfunction()

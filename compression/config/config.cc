@@ -28,14 +28,12 @@ std::string read_text(const std::filesystem::path& path) {
   return text;
 }
 
-ConfiguredInput read_input(const ConfigSection& section) {
-  using Type = ConfiguredInput::Type;
-  using Filler = ConfiguredInput::Filler;
+InputInfo read_input(const ConfigSection& section) {
   section.allow({"sample_size", "type", "filler", "keyword"});
   section.require("sample_size");
-  return {.sample_size = section.integers("sample_size", {.min = 1}),
-          .type = section.choice("type", Type::kFloat,
-                                 {{"float", Type::kFloat}, {"long", Type::kLong}}),
+  return {.shape = section.integers("sample_size", {.min = 1}),
+          .dtype = section.choice("type", at::kFloat,
+                                 {{"float", at::kFloat}, {"long", at::kLong}}),
           .filler = section.choice(
               "filler", Filler::kOnes,
               {{"ones", Filler::kOnes}, {"zeros", Filler::kZeros}, {"random", Filler::kRandom}}),

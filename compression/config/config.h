@@ -1,27 +1,14 @@
 #pragma once
 
 #include <netfold/compression/config/section.h>
+#include <netfold/runtime/example.h>
 
-#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace netfold {
-
-/// One entry of `input_info`: how to make an example input where none is given.
-struct ConfiguredInput {
-  enum class Type : uint8_t { kFloat, kLong };
-  enum class Filler : uint8_t { kOnes, kZeros, kRandom };
-
-  /// The whole shape, batch included.
-  std::vector<int64_t> sample_size;
-  Type type = Type::kFloat;
-  Filler filler = Filler::kOnes;
-  /// Empty for a positional argument.
-  std::string keyword;
-};
 
 /// A compression configuration: JSON with comments, in NNCF 2's layout.
 ///
@@ -42,7 +29,7 @@ class Config {
   /// One section for each object under `compression`. Each has a string at "algorithm".
   const std::vector<ConfigSection>& algorithms() const { return algorithms_; }
 
-  const std::vector<ConfiguredInput>& input_infos() const { return input_infos_; }
+  const std::vector<InputInfo>& input_infos() const { return input_infos_; }
 
   /// The top-level selectors, which hold for every algorithm.
   const std::vector<std::string>& ignored_scopes() const { return ignored_scopes_; }
@@ -56,7 +43,7 @@ class Config {
 
   std::string text_ = "{}";
   std::vector<ConfigSection> algorithms_;
-  std::vector<ConfiguredInput> input_infos_;
+  std::vector<InputInfo> input_infos_;
   std::vector<std::string> ignored_scopes_;
   std::vector<std::string> target_scopes_;
 };

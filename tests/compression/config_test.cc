@@ -42,10 +42,10 @@ TEST(Config, ReadsTheTopLevelAndPassesOverTrainingKeys) {
       "target_device": "CPU", "scopes_without_shape_matching": ["a"],
       "compression": {"algorithm": "quantization"}})");
   ASSERT_EQ(config.input_infos().size(), 2U);
-  EXPECT_THAT(config.input_infos()[0].sample_size, ElementsAre(1, 3, 8, 8));
-  EXPECT_EQ(config.input_infos()[0].type, ConfiguredInput::Type::kFloat);
-  EXPECT_EQ(config.input_infos()[1].type, ConfiguredInput::Type::kLong);
-  EXPECT_EQ(config.input_infos()[1].filler, ConfiguredInput::Filler::kZeros);
+  EXPECT_THAT(config.input_infos()[0].shape, ElementsAre(1, 3, 8, 8));
+  EXPECT_EQ(config.input_infos()[0].dtype, at::kFloat);
+  EXPECT_EQ(config.input_infos()[1].dtype, at::kLong);
+  EXPECT_EQ(config.input_infos()[1].filler, Filler::kZeros);
   EXPECT_EQ(config.input_infos()[1].keyword, "ids");
   EXPECT_THAT(config.ignored_scopes(), ElementsAre("http://not-a-comment"));
   EXPECT_THAT(config.target_scopes(), ElementsAre("a", "b"));

@@ -58,7 +58,7 @@ at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at:
   }
   const int64_t channels = axis ? x.size(*axis) : 1;
   return run_fused(*as_dense(x), *as_floats(scale, channels), *as_floats(zero_point, channels),
-                   {grid.low, grid.high, axis});
+                   {grid.low, grid.high, axis, grid.unit});
 }
 
 }  // namespace netfold

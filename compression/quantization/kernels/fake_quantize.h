@@ -14,6 +14,10 @@ struct Grid {
   int32_t high = 127;
   /// The dimension whose slices each have a scale; negative counts from the end. Unset: per tensor.
   std::optional<int64_t> axis = std::nullopt;
+  /// The step is `scale` times this power of two, and the scale's gradient is the step's divided by
+  /// it. SGD then moves the step as LSQ does whatever the unit, while Adam, which moves every
+  /// parameter by about its learning rate, can be given one that is as large as the weights.
+  float unit = 1;
 };
 
 /// The scale in use is max(|scale|, kSmallestScale), so that training cannot make it invalid.

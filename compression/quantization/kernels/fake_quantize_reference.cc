@@ -33,7 +33,7 @@ at::Tensor fake_quantize_reference(const at::Tensor& x, const at::Tensor& scale,
 
   // Unlike abs, this has a slope at 0, so that a scale of 0 can recover.
   const at::Tensor magnitude = at::where(given_scale < 0, -given_scale, given_scale);
-  const at::Tensor step = magnitude.detach().clamp_min(kSmallestScale);
+  const at::Tensor step = (magnitude.detach() * grid.unit).clamp_min(kSmallestScale);
   const at::Tensor zero = given_zero.detach().round().clamp(grid.low, grid.high);
   const at::Tensor ratio = input.detach() / step;
   const at::Tensor rounded = ratio.round() + zero;
@@ -45,7 +45,7 @@ at::Tensor fake_quantize_reference(const at::Tensor& x, const at::Tensor& scale,
   const double factor = detail::gradient_factor(x, axis, grid);
   const at::Tensor result =
       (level - zero) * step + at::where(inside, change_in(input), 0) +
-      (level - zero - at::where(inside, ratio, 0)) * (factor * change_in(magnitude)) -
+      (level - zero - at::where(inside, ratio, 0)) * (factor / grid.unit * change_in(magnitude)) -
       at::where(inside, 0, step) * (factor * change_in(given_zero));
   if (result.strides() == x.strides()) return result.to(x.scalar_type());
   return at::empty_like(x).copy_(result);

@@ -67,7 +67,7 @@ variable_list fused_gradients(const at::Tensor& output_grad, const Inputs& input
   const double factor = gradient_factor(x, grid.axis, grid);
   if (wanted[kScale]) {
     result[kScale] = gather(scale_sums, inputs[kScale], [&](size_t channel) {
-      return quantizer.scale[channel] < 0 ? -factor : factor;
+      return (quantizer.scale[channel] < 0 ? -factor : factor) / grid.unit;
     });
   }
   if (wanted[kZeroPoint]) {

@@ -16,6 +16,7 @@ struct QuantizerView {
   float low;
   float high;
   float smallest_scale;
+  float unit;
 };
 
 /// Where the backward pass writes. Each pointer is null if that gradient is not wanted.

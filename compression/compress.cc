@@ -1,0 +1,34 @@
+#include <netfold/compression/compress.h>
+#include <netfold/compression/quantization/detail/quantization.h>
+#include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
+#include <netfold/graph/error.h>
+
+namespace netfold {
+
+Controller compress(Network& net, const Config& config, const Data& data) {
+  using MakeBuilder = std::shared_ptr<AlgorithmBuilder> (*)(const detail::AlgorithmSetup&);
+  const detail::Reach reach = detail::Reach()
+                                  .narrowed(net.scope_filter(), net)
+                                  .narrowed({config.ignored_scopes(), config.target_scopes()}, net);
+  std::vector<std::shared_ptr<AlgorithmBuilder>> builders;
+  for (const ConfigSection& section : config.algorithms()) {
+    const auto make = section.choice<MakeBuilder>(
+        "algorithm", nullptr,
+        {{"quantization", &detail::make_quantization},
+         {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
+    builders.push_back(make({section, net, reach.narrowed(section, net), data}));
+  }
+  for (auto& builder : builders) {
+    net.register_algorithm(std::move(builder));
+  }
+  return net.commit();
+}
+
+Example make_example(const Config& config, at::Device device) {
+  if (config.input_infos().empty()) {
+    throw Error("make_example", "the configuration has no input_info.");
+  }
+  return make_example(config.input_infos(), device);
+}
+
+}  // namespace netfold

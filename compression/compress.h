@@ -1,0 +1,17 @@
+#pragma once
+
+#include <netfold/compression/config/config.h>
+#include <netfold/runtime/example.h>
+#include <netfold/runtime/network.h>
+
+namespace netfold {
+
+/// Applies the configuration's algorithms to `net`, and commits anything else that is queued on it.
+/// `data` is for the algorithms that calibrate. The model's own weights are never written, and after
+/// an error the network is as it was.
+Controller compress(Network& net, const Config& config, const Data& data = {});
+
+/// The example that the configuration's `input_info` describes. Throws an Error if it has none.
+Example make_example(const Config& config, at::Device device = at::kCPU);
+
+}  // namespace netfold

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <netfold/compression/config/config.h>
+#include <netfold/runtime/network.h>
+
+namespace netfold::detail {
+
+/// The nodes that all of several filters allow.
+class Reach {
+ public:
+  /// This reach narrowed by the `ignored_scopes` and `target_scopes` of `section`. Throws an Error
+  /// for a selector that matches nothing in `net`.
+  Reach narrowed(const ConfigSection& section, const Network& net) const;
+  Reach narrowed(ScopeFilter filter, const Network& net) const;
+
+  bool includes(const Node& node) const;
+
+ private:
+  std::vector<ScopeFilter> filters_;
+};
+
+/// What compress gives every algorithm.
+struct AlgorithmSetup {
+  const ConfigSection& section;
+  const Network& net;
+  /// Already narrowed by the section's own selectors.
+  Reach reach;
+  const Data& data;
+
+  /// The keys that every algorithm's section may have, and `more`.
+  static ConfigSection::Names keys(ConfigSection::Names more);
+};
+
+}  // namespace netfold::detail

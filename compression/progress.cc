@@ -1,0 +1,43 @@
+#include <netfold/compression/progress.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <indicators/progress_bar.hpp>
+#include <iostream>
+
+namespace netfold {
+
+namespace option = indicators::option;
+
+struct Progress::Bar {
+  Bar(const std::string& title, int64_t total)
+      : bar(option::PrefixText(title + " "), option::BarWidth(30), option::MaxProgress(total),
+            option::ShowPercentage(true), option::Stream(std::cerr)), total(total) {}
+
+  indicators::ProgressBar bar;
+  int64_t total;
+  std::chrono::steady_clock::time_point drawn;
+};
+
+Progress::Progress(const std::string& title, int64_t total)
+    : bar_(isatty(STDERR_FILENO) != 0 ? std::make_unique<Bar>(title, total) : nullptr) {}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): it only writes to standard error.
+Progress::~Progress() {
+  if (bar_ && !bar_->bar.is_completed()) {
+    bar_->bar.mark_as_completed();
+  }
+}
+
+void Progress::set(int64_t done, const std::string& note) {
+  constexpr std::chrono::milliseconds kInterval(50);
+  const auto now = std::chrono::steady_clock::now();
+  if (!bar_ || bar_->bar.is_completed() || (now - bar_->drawn < kInterval && done < bar_->total)) {
+    return;
+  }
+  bar_->drawn = now;
+  bar_->bar.set_option(option::PostfixText(note));
+  bar_->bar.set_progress(done);
+}
+
+}  // namespace netfold

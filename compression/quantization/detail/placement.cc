@@ -1,0 +1,185 @@
+#include <absl/container/flat_hash_map.h>
+#include <netfold/compression/quantization/detail/placement.h>
+#include <netfold/graph/detail/call_classes.h>
+#include <netfold/graph/detail/hash.h>
+
+namespace netfold::detail {
+namespace {
+
+bool is_contraction(Metatype type) {
+  return is_a(type, Metatype::kConvolution) || is_a(type, Metatype::kProduct) ||
+         type == Metatype::kAttention || type == Metatype::kRecurrent || type == Metatype::kEmbedding;
+}
+
+uint64_t hash_of(const QuantizerSpec& spec) {
+  return mix(spec.bits, spec.symmetric ? 1 : 0, spec.is_signed ? 1 + (*spec.is_signed ? 1 : 0) : 0,
+             spec.axis ? 100 + *spec.axis : 0);
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, const QuantizationSettings& settings)
+      : graph_(graph), settings_(settings), facts_(graph.size()) {}
+
+  std::vector<Placement> run() {
+    for (const NodeId id : graph_.order()) {
+      const Node& node = graph_[id];
+      learn(node);
+      const bool wanted = is_contraction(node.metatype) || facts_[id].joins_integers ||
+                          (node.metatype == Metatype::kOutput && settings_.quantize_outputs);
+      for (int32_t port = 0; node.runs_in_eval && wanted && std::cmp_less(port, node.ports.size()); ++port) {
+        place(node, port);
+      }
+    }
+    return share();
+  }
+
+ private:
+  struct Facts {
+    /// Its result can stay in integers from a convolution on.
+    bool from_convolution = false;
+    /// It is a sum, product or average that an integer runtime keeps in integers.
+    bool joins_integers = false;
+    /// The node that it is a function of, value by value; itself if there is no such one.
+    NodeId origin = 0;
+  };
+
+  void learn(const Node& node) {
+    Facts& facts = facts_[node.id];
+    facts.origin = node.id;
+    bool fed_by_convolution = false;
+    bool one_origin = true;
+    std::optional<NodeId> origin;
+    for (const Edge& edge : node.edges) {
+      if (!edge.carried && node.ports[edge.port].weight == kNoWeight && graph_[edge.producer].runs_in_eval) {
+        const Facts& before = facts_[edge.producer];
+        fed_by_convolution = fed_by_convolution || before.from_convolution;
+        one_origin = one_origin && origin.value_or(before.origin) == before.origin;
+        origin = before.origin;
+      }
+    }
+    const Metatype type = node.metatype;
+    const bool elementwise = is_a(type, Metatype::kPointwise) || type == Metatype::kActivation ||
+                             type == Metatype::kDropout || type == Metatype::kCast;
+    if (elementwise && origin && one_origin) {
+      facts.origin = *origin;  // Such as x * sigmoid(x): one activation, however it is spelled.
+    }
+    const bool keeps_integers = elementwise || is_a(type, Metatype::kPool) || type == Metatype::kBatchNorm ||
+                                type == Metatype::kConcatenate || type == Metatype::kResize ||
+                                type == Metatype::kView || type == Metatype::kReduction;
+    const bool has_channels = !node.outputs.empty() && !node.edges.empty();
+    facts.from_convolution = is_a(type, Metatype::kConvolution) ||
+                             (fed_by_convolution && keeps_integers && has_channels &&
+                              !(type == Metatype::kView && moves_channels(node)));
+    const auto is_activation = [](const Port& port) {
+      return port.operand && port.floating && port.weight == kNoWeight;
+    };
+    const auto activations = std::ranges::count_if(node.ports, is_activation);
+    const bool joins = (type == Metatype::kAdd || type == Metatype::kMultiply) && activations == 2 && !one_origin;
+    const bool averages = (type == Metatype::kAveragePool || type == Metatype::kReduction) && activations == 1;
+    facts.joins_integers = fed_by_convolution && (joins || averages) && !feeds_normalization(node);
+  }
+
+  /// A patch embedding turns feature maps into tokens this way. What follows is a transformer's
+  /// residual stream, which stays in float.
+  static bool moves_channels(const Node& node) {
+    return (node.op == "permute" || node.op == "transpose") && node.outputs[0].shape.size() <= 4;
+  }
+
+  /// Layer and group norm run in float, so rounding their input would only lose accuracy.
+  bool feeds_normalization(const Node& node) const {
+    return std::ranges::any_of(graph_.uses(node.id), [](const Use& use) {
+      return use.node.metatype == Metatype::kNormalization;
+    });
+  }
+
+  bool reads_model_input(const Node& node, int32_t port) const {
+    return std::ranges::any_of(node.edges, [&](const Edge& edge) {
+      const Node* source = &graph_[edge.producer];
+      while (is_transparent(source->metatype) && !source->edges.empty() && !source->edges[0].carried) {
+        source = &graph_[source->edges[0].producer];
+      }
+      return edge.port == port && source->metatype == Metatype::kInput;
+    });
+  }
+
+  void place(const Node& node, int32_t index) {
+    const Port& port = node.ports[index];
+    if (!port.floating || !(port.operand || node.metatype == Metatype::kOutput)) {
+      return;
+    }
+    // A weight without output channels is a bias or a vector, unless it is a first state or a query.
+    const bool is_weight = port.channel_axis.has_value();
+    if (!is_weight && port.weight != kNoWeight && port.shape.size() < 2) {
+      return;
+    }
+    const GroupSettings& group = is_weight ? settings_.weights : settings_.activations;
+    if (!group.reach.includes(node) ||
+        (!is_weight && !settings_.quantize_inputs && reads_model_input(node, index))) {
+      return;
+    }
+    const Precision precision = group.precision_at(node);
+    QuantizerSpec spec{precision.bits, precision.symmetric, precision.is_signed};
+    if (is_weight) {
+      spec.is_signed = precision.is_signed.value_or(precision.symmetric);
+      spec.narrow = precision.symmetric;
+      spec.axis = precision.per_channel ? port.channel_axis : std::nullopt;
+      spec.bits = std::min(spec.bits, fixes_overflow(node) ? 7 : 8);
+    } else if (precision.per_channel && port.shape.size() > 1) {
+      spec.axis = is_a(node.metatype, Metatype::kConvolution) || is_optional(node) ? 1 : -1;
+    }
+    placed_.push_back({{{node.id, index}}, spec, is_weight});
+  }
+
+  bool fixes_overflow(const Node& node) {
+    if (node.metatype == Metatype::kEmbedding) {
+      return false;
+    }
+    first_layer_ = first_layer_.value_or(node.id);
+    return settings_.overflow_fix == OverflowFix::kEnable ||
+           (settings_.overflow_fix == OverflowFix::kFirstLayerOnly && first_layer_ == node.id);
+  }
+
+  /// Unites the activation ports that read one tensor in the same way.
+  std::vector<Placement> share() const {
+    CallClasses classes(placed_.size());
+    absl::flat_hash_map<uint64_t, int32_t> first_readers;
+    for (int32_t index = 0; std::cmp_less(index, placed_.size()); ++index) {
+      const auto [node, port] = placed_[index].ports[0];
+      for (const Edge& edge : graph_[node].edges) {
+        if (!placed_[index].is_weight && edge.port == port && graph_[edge.producer].runs_in_eval &&
+            graph_[edge.producer].metatype != Metatype::kFactory) {
+          const uint64_t tensor = mix(hash_of(placed_[index].spec), edge.producer, edge.output);
+          classes.unite(first_readers.try_emplace(tensor, index).first->second, index);
+        }
+      }
+    }
+    std::vector<Placement> shared;
+    absl::flat_hash_map<int32_t, size_t> positions;
+    for (int32_t index = 0; std::cmp_less(index, placed_.size()); ++index) {
+      const auto [position, first] = positions.try_emplace(classes.root(index), shared.size());
+      if (first) {
+        shared.push_back(placed_[index]);
+      } else {
+        shared[position->second].ports.push_back(placed_[index].ports[0]);
+      }
+    }
+    return shared;
+  }
+
+  const Graph& graph_;
+  const QuantizationSettings& settings_;
+  std::vector<Facts> facts_;
+  std::vector<Placement> placed_;
+  std::optional<NodeId> first_layer_;
+};
+
+}  // namespace
+
+bool is_optional(const Node& node) { return !is_contraction(node.metatype); }
+
+std::vector<Placement> place_quantizers(const Graph& graph, const QuantizationSettings& settings) {
+  return Placer(graph, settings).run();
+}
+
+}  // namespace netfold::detail

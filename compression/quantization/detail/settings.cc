@@ -1,0 +1,74 @@
+#include <netfold/compression/quantization/detail/settings.h>
+
+namespace netfold::detail {
+namespace {
+
+constexpr int64_t kDefaultSamples = 300;
+
+ConfigSection::Names precision_keys() { return {"mode", "bits", "per_channel", "signed"}; }
+
+Precision read_precision(const ConfigSection& section, Precision precision) {
+  precision.bits = static_cast<int>(section.integer("bits", precision.bits, {.min = 2, .max = 8}));
+  precision.symmetric =
+      section.choice("mode", precision.symmetric, {{"symmetric", true}, {"asymmetric", false}});
+  precision.per_channel = section.boolean("per_channel", precision.per_channel);
+  if (section.has("signed")) {
+    precision.is_signed = section.boolean("signed", true);
+  }
+  return precision;
+}
+
+GroupSettings read_group(const AlgorithmSetup& setup, std::string_view key, Precision defaults) {
+  const ConfigSection section = setup.section.child(key);
+  section.allow(precision_keys(), {"ignored_scopes", "target_scopes"});
+  GroupSettings group{read_precision(section, defaults), setup.reach.narrowed(section, setup.net)};
+  for (const auto& [text, entry] : setup.section.child("scope_overrides").child(key).entries()) {
+    entry.allow(precision_keys());
+    read_precision(entry, {});
+    const Selector selector(text);
+    selector.require_match(setup.net.graph().nodes(), {}, "compress", "scope_overrides entry");
+    group.overrides.emplace_back(selector, entry);
+  }
+  return group;
+}
+
+}  // namespace
+
+Precision GroupSettings::precision_at(const Node& node) const {
+  Precision result = precision;
+  for (const auto& [selector, entry] : overrides) {
+    result = selector.covers(node) ? read_precision(entry, result) : result;
+  }
+  return result;
+}
+
+QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
+  const ConfigSection& section = setup.section;
+  section.allow(AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
+                                      "quantize_inputs", "quantize_outputs", "overflow_fix",
+                                      "initializer"}));
+  section.child("scope_overrides").allow({"weights", "activations"});
+  section.child("initializer").allow({"range"});
+  const bool symmetric = section.choice("preset", false, {{"performance", true}, {"mixed", false}});
+  weights = read_group(setup, "weights", {.per_channel = true});
+  activations = read_group(setup, "activations", {.symmetric = symmetric});
+  quantize_inputs = section.boolean("quantize_inputs", true);
+  quantize_outputs = section.boolean("quantize_outputs", false);
+  overflow_fix = section.choice("overflow_fix", OverflowFix::kDisable,
+                                {{"enable", OverflowFix::kEnable},
+                                 {"first_layer_only", OverflowFix::kFirstLayerOnly},
+                                 {"disable", OverflowFix::kDisable}});
+
+  const ConfigSection range = section.child("initializer").child("range");
+  range.allow({"num_init_samples", "type"});
+  samples = range.integer("num_init_samples", kDefaultSamples, {.min = 1});
+  using enum RangeMethod;
+  std::tie(weights.range.method, activations.range.method) = range.choice<std::pair<RangeMethod, RangeMethod>>(
+      "type", {kMinMax, kMeanMinMax},
+      {{"min_max", {kMinMax, kMinMax}},
+       {"mean_min_max", {kMeanMinMax, kMeanMinMax}},
+       {"mixed_min_max", {kMinMax, kMeanMinMax}},
+       {"threesigma", {kThreeSigma, kThreeSigma}}});
+}
+
+}  // namespace netfold::detail

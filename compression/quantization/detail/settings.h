@@ -1,0 +1,42 @@
+#pragma once
+
+#include <netfold/compression/detail/algorithm_setup.h>
+#include <netfold/compression/quantization/detail/range_estimator.h>
+#include <netfold/compression/quantization/quantizer.h>
+
+namespace netfold::detail {
+
+/// What the configuration asks of one tensor.
+struct Precision {
+  int bits = 8;
+  bool symmetric = true;
+  bool per_channel = false;
+  std::optional<bool> is_signed;
+};
+
+/// The settings for weights, or for activations.
+struct GroupSettings {
+  Precision precision;
+  Reach reach;
+  /// Later entries win.
+  std::vector<std::pair<Selector, ConfigSection>> overrides;
+  RangeOptions range;
+
+  Precision precision_at(const Node& node) const;
+};
+
+enum class OverflowFix : uint8_t { kDisable, kFirstLayerOnly, kEnable };
+
+/// The section of the algorithm `quantization`, checked.
+struct QuantizationSettings {
+  explicit QuantizationSettings(const AlgorithmSetup& setup);
+
+  GroupSettings weights;
+  GroupSettings activations;
+  bool quantize_inputs;
+  bool quantize_outputs;
+  OverflowFix overflow_fix;
+  int64_t samples;
+};
+
+}  // namespace netfold::detail

@@ -1,0 +1,171 @@
+#include <netfold/runtime/detail/count_cost.h>
+
+#include <cmath>
+
+namespace netfold::detail {
+namespace {
+
+int bits_of(const std::string& dtype) {
+  static const auto widths = [] {
+    absl::flat_hash_map<std::string, int> map;
+    for (const auto type : {at::kDouble, at::kLong, at::kHalf, at::kBFloat16, at::kShort, at::kChar,
+                            at::kByte, at::kBool, at::kComplexFloat}) {
+      map[dtype_name(type)] = 8 * static_cast<int>(c10::elementSize(type));
+    }
+    return map;
+  }();
+  const auto found = widths.find(dtype);
+  return found == widths.end() ? 32 : found->second;
+}
+
+void add(Cost& sum, const Cost& part) {
+  sum.macs += part.macs;
+  sum.flops += part.flops;
+  sum.pointwise_flops += part.pointwise_flops;
+  sum.effective_macs += part.effective_macs;
+  sum.bit_operations += part.bit_operations;
+  sum.uncounted.insert(sum.uncounted.end(), part.uncounted.begin(), part.uncounted.end());
+}
+
+class Counter {
+ public:
+  explicit Counter(const Snapshot& snapshot)
+      : graph_(snapshot.paths->graph),
+        tree_(*snapshot.tree),
+        plan_(*snapshot.plan),
+        masks_(tree_.weights().size()),
+        stored_bits_(tree_.weights().size()) {
+    for (size_t weight = 0; weight < plan_.weights.size(); ++weight) {
+      masks_[weight] = after(plan_.weights[weight], {});
+    }
+  }
+
+  CostReport run() {
+    CostReport report;
+    std::vector<Cost> modules(tree_.modules().size());
+    for (const Node& node : graph_.nodes()) {
+      if (!node.runs_in_eval) {
+        continue;
+      }
+      const Cost& cost = report.nodes[node.address] = node_cost(node);
+      for (ModuleId id = module_of(node.scope); id != kNoModule; id = tree_.modules()[id].parent) {
+        add(modules[id], cost);
+      }
+    }
+    add_parameters(modules);
+    static_cast<Cost&>(report) = modules.at(0);
+    for (size_t id = 0; id < modules.size(); ++id) {
+      report.module_order.push_back(tree_.modules()[id].scope.path());
+      report.modules[report.module_order.back()] = std::move(modules[id]);
+    }
+    return report;
+  }
+
+ private:
+  static HookEffect after(const Chain& chain, HookEffect effect) {
+    for (const Site* site : chain) {
+      const HookEffect own = site->hook->effect();
+      effect = {effect.density * own.density, own.bits ? own.bits : effect.bits};
+    }
+    return effect;
+  }
+
+  /// Unregistered modules count towards their caller.
+  ModuleId module_of(Scope scope) const {
+    while (!scope.empty() && tree_.find_module(scope.str()) == kNoModule) {
+      scope = scope.parent();
+    }
+    return scope.empty() ? 0 : tree_.find_module(scope.str());
+  }
+
+  HookEffect effect_at(const Node& node, size_t index) const {
+    const Port& port = node.ports[index];
+    HookEffect effect = port.weight == kNoWeight ? HookEffect() : masks_[port.weight];
+    if (plan_.guarded[node.id] && index < plan_.nodes[node.id].pre.size()) {
+      effect = after(plan_.nodes[node.id].pre[index], effect);
+    }
+    effect.bits = effect.bits.value_or(bits_of(port.dtype));
+    return effect;
+  }
+
+  Cost node_cost(const Node& node) {
+    Cost cost{node.work.macs, 2 * node.work.macs, node.work.pointwise_flops};
+    if (node.uncounted) {
+      cost.uncounted.push_back(node.address);
+    }
+    double weights = 0;
+    double kept = 0;
+    int weight_bits = 0;
+    int activation_bits = 0;
+    for (size_t index = 0; index < node.ports.size(); ++index) {
+      const Port& port = node.ports[index];
+      const auto size = static_cast<double>(c10::multiply_integers(port.shape));
+      const HookEffect effect = effect_at(node, index);
+      const int bits = effect.bits.value_or(0);
+      if (port.weight != kNoWeight && !is_transparent(node.metatype)) {
+        cost.parameters += tree_.weights()[port.weight].is_parameter ? std::llround(size) : 0;
+        stored_bits_[port.weight] = std::max(stored_bits_[port.weight], bits);
+      }
+      if (port.channel_axis) {
+        weights += size;
+        kept += size * effect.density;
+        weight_bits = std::max(weight_bits, bits);
+      } else if (port.operand && port.weight == kNoWeight) {
+        activation_bits = std::max(activation_bits, bits);
+      }
+    }
+    cost.effective_macs =
+        weights == 0 ? cost.macs : std::llround(static_cast<double>(cost.macs) * (kept / weights));
+    cost.bit_operations = cost.effective_macs * (weight_bits == 0 ? activation_bits : weight_bits) *
+                          (activation_bits == 0 ? weight_bits : activation_bits);
+    return cost;
+  }
+
+  int64_t stored_bytes(size_t id) const {
+    const at::Tensor& tensor = tree_.weights()[id].tensor;
+    const auto native = static_cast<int>(8 * tensor.element_size());
+    const int bits = stored_bits_[id] == 0 ? native : std::min(stored_bits_[id], native);
+    const auto size = static_cast<double>(tensor.numel());
+    return std::llround(std::ceil(std::min(size * bits, size * masks_[id].density * bits + size) / 8));
+  }
+
+  void add_parameters(std::vector<Cost>& modules) const {
+    std::vector<size_t> counted(modules.size(), tree_.weights().size());
+    for (size_t id = 0; id < tree_.weights().size(); ++id) {
+      const WeightInfo& weight = tree_.weights()[id];
+      for (ModuleId owner : weight.owners) {
+        for (; weight.is_parameter && owner != kNoModule && std::exchange(counted[owner], id) != id;
+             owner = tree_.modules()[owner].parent) {
+          modules[owner].parameters += weight.tensor.numel();
+          modules[owner].stored_bytes += stored_bytes(id);
+        }
+      }
+    }
+  }
+
+  const Graph& graph_;
+  const ModuleTree& tree_;
+  const HookPlan& plan_;
+  /// The effect of each weight's own hooks.
+  std::vector<HookEffect> masks_;
+  /// The widest form in which an operator reads each weight; 0 if none does.
+  std::vector<int> stored_bits_;
+};
+
+}  // namespace
+
+CostReport count_cost(const Snapshot& snapshot) {
+  CostReport report = Counter(snapshot).run();
+  absl::flat_hash_set<const void*> counted;
+  for (const InsertionCommand& command : *snapshot.commands) {
+    for (const at::Tensor& parameter : command.hook->parameters()) {
+      if (counted.insert(parameter.unsafeGetTensorImpl()).second) {
+        report.compression_parameters += parameter.numel();
+        report.stored_bytes += static_cast<int64_t>(parameter.nbytes());
+      }
+    }
+  }
+  return report;
+}
+
+}  // namespace netfold::detail

@@ -1,0 +1,342 @@
+#include <netfold/graph/detail/replay.h>
+#include <netfold/graph/error.h>
+#include <netfold/runtime/detail/frame.h>
+#include <netfold/runtime/suspend_tracing.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+namespace netfold::detail {
+namespace {
+
+/// Inputs and outputs are known by their names, as weighted calls are by their weights.
+Call boundary_call(Metatype type, std::string_view name) {
+  const uint64_t key = hash_text(to_string(type));
+  return {key, mix(key, hash_text(name)) | 1U, {}};
+}
+
+std::shared_ptr<const Snapshot> snapshot_for(const Session& session) {
+  std::shared_ptr<const Snapshot> snapshot = session.tracer->snapshot();
+  if (!session.bare || snapshot->commands->empty()) {
+    return snapshot;
+  }
+  auto bare = std::make_shared<Snapshot>(*snapshot);
+  bare->plan = std::make_shared<HookPlan>(std::span<InsertionCommand>(), bare->points());
+  return bare;
+}
+
+/// Which weight of a stack `select` or `unbind` picks. Rows of a matrix are not weights of their own.
+uint32_t picked_part(const TensorInfo& stack, const at::Tensor& picked, int64_t stack_offset) {
+  if (stack.origin.source.node != Value::kWeight || picked.dim() < 2) {
+    return stack.part;
+  }
+  return static_cast<uint32_t>(mix(stack.part, picked.storage_offset() - stack_offset));
+}
+
+}  // namespace
+
+Frame::Frame(Session& session, ForwardOptions options, std::shared_ptr<Frame> outer)
+    : tracer_(session.tracer),
+      snapshot_(snapshot_for(session)),
+      outer_(std::move(outer)),
+      session_(&session),
+      partial_(options.partial),
+      graph_task_(torch::autograd::get_current_graph_task_id()),
+      levels_{root_level()},
+      matcher_(*snapshot_->paths, {&snapshot_->plan->guarded, options.partial}),
+      hooks_(*snapshot_->plan, false) {
+  if (session.records || (options.training && !options.partial && !snapshot_->training_recorded)) {
+    recorder_.emplace(options.training, session.costed, snapshot_->guesses_scopes);
+  }
+}
+
+Frame::Frame(std::shared_ptr<Tracer> tracer, std::shared_ptr<const Snapshot> snapshot,
+             std::shared_ptr<const Script> script, std::shared_ptr<Frame> outer)
+    : tracer_(std::move(tracer)),
+      snapshot_(std::move(snapshot)),
+      outer_(std::move(outer)),
+      graph_task_(torch::autograd::get_current_graph_task_id()),
+      levels_{root_level()},
+      matcher_(*snapshot_->paths, {}),
+      hooks_(*snapshot_->plan, true),
+      script_(std::move(script)) {}
+
+void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack) {
+  const std::scoped_lock lock(mutex_);
+  const ScopeStack& open = levels();
+  arguments_.gather(op, stack, tensors_, tree(), !snapshot_->paths->comparators.empty());
+  const Call call{mix(open.back().key(), op.name_hash), arguments_.anchor(), arguments_.inputs(),
+                  op.transparent, open.back().scope->depth() <= 1};
+  const int32_t index = calls_++;
+  const Match found = match(op, call);
+  if (recorder_) {
+    recorder_->begin(op, call, arguments_, stack, open, tree());
+  }
+  if (found.kind != MatchKind::kTransition || (session_ != nullptr && session_->dump != nullptr)) {
+    note_match(op, call, found);
+  }
+  if (call.anchor != 0) {
+    last_weight_ = arguments_.weight()->info.weight;
+  }
+  if (session_ != nullptr && session_->undo != nullptr) {
+    session_->undo->before_call(op, arguments_, stack, tree());
+  }
+  Tensors written;
+  given_.clear();
+  for (const Argument& argument : arguments_.all()) {
+    const at::Tensor& tensor = argument.slot.tensor();
+    given_.push_back(tensor.unsafeGetTensorImpl());
+    if (argument.declared->written) {
+      written.push_back(tensor);
+    }
+    if (!severed_.empty()) {
+      severed_.check_read(tensor);
+    }
+  }
+  if (op.picks && !given_.empty()) {
+    picked_offset_ = given_[0]->has_storage() ? given_[0]->storage_offset() : 0;
+  }
+  const HookPlan& plan = *snapshot_->plan;
+  if (!plan.weights.empty() && arguments_.reads_stored_weight()) {
+    run_weight_hooks(op);
+    keys = {};
+  }
+  if (found.node == kNoNode || !plan.guarded[found.node]) {
+    dispatch(op, keys, stack);
+  } else if (written.empty()) {
+    dispatch_hooked(op, found.node, stack);
+  } else {
+    dispatch_in_place(op, found.node, written, stack);
+  }
+  note_outputs(op, call, found, index, written, stack);
+}
+
+Match Frame::match(const Operator& op, const Call& call) {
+  const Match found = script_ ? match_by_script(op) : matcher_.match(call);
+  for (const auto& script : open_scripts_) {
+    script->push_back({&op, found.node});
+  }
+  return found;
+}
+
+Match Frame::match_by_script(const Operator& op) {
+  // Saving and unpacking tensors adds and drops a few views.
+  for (size_t at = script_position_; at < script_->size(); ++at) {
+    const ScriptStep& step = (*script_)[at];
+    if (step.op->name_hash == op.name_hash) {
+      script_position_ = at + 1;
+      return {step.node, MatchKind::kTransition};
+    }
+    if (!step.op->transparent || op.name == "detach") {
+      break;
+    }
+  }
+  if (!op.transparent && !snapshot_->plan->sites.empty()) {
+    throw Error("Network", "a gradient checkpoint's recomputation ran " + op.name +
+                               " where its forward ran something else, so hooks cannot be placed.");
+  }
+  return {kNoNode, MatchKind::kTransition};
+}
+
+std::string Frame::describe_call(const Operator& op) {
+  const Level& level = levels().back();
+  const WeightId weight = arguments_.anchor() != 0 ? arguments_.weight()->info.weight : kNoWeight;
+  const Scope scope = snapshot_->guesses_scopes
+                          ? ScopeGuesser::guess(tree(), level, weight, last_weight_)
+                          : *level.scope;
+  return scope.empty() ? op.name : scope.str() + "/" + op.name;
+}
+
+void Frame::note_match(const Operator& op, const Call& call, const Match& match) {
+  const HookPlan& plan = *snapshot_->plan;
+  if (session_ != nullptr && session_->dump != nullptr) {
+    *session_->dump << calls_ - 1 << "\t"
+                    << (match.node == kNoNode ? describe_call(op)
+                                              : snapshot_->paths->graph[match.node].address)
+                    << "\t" << to_string(match.kind)
+                    << (match.node != kNoNode && plan.guarded[match.node] ? "\thooked\n" : "\n");
+  }
+  if (match.displaced >= 0 && plan.guarded[match.node]) {
+    cannot_tell(describe_call(op), match.node);
+  }
+  if (match.node != kNoNode || (recorder_ && plan.sites.empty())) {
+    return;
+  }
+  const uint64_t kind = mix(call.key, call.anchor, snapshot_->guesses_scopes ? last_weight_ : 0);
+  const auto [name, first] = unseen_names_.try_emplace(kind);
+  // Views and casts come and go with layouts and sizes. Sampling code around a model is not its own.
+  const bool listed = op.info->metatype != Metatype::kView && op.info->metatype != Metatype::kCast &&
+                      !(partial_ && call.at_root && call.anchor == 0);
+  if (first) {
+    name->second = describe_call(op);
+  }
+  if (first && listed) {
+    unseen_.push_back(name->second);
+  }
+  unmatched_.emplace_back(calls_ - 1, &name->second);
+  for (const Level& level : levels()) {
+    if (listed && level.module != kNoModule && !plan.modules.empty() &&
+        plan.modules[tree().modules()[level.module].canonical].on_operators) {
+      throw UnrecordedPath("Network", name->second + " was never recorded, so netfold cannot tell whether "
+                             "the hooks of " + level.scope->str() + " apply to it. Give this input "
+                             "to net.record first.");
+    }
+  }
+}
+
+void Frame::note_outputs(const Operator& op, const Call& call, const Match& match, int32_t index,
+                         const Tensors& written, c10::Stack& stack) {
+  const Argument* weight = arguments_.only_weights() ? arguments_.weight() : nullptr;
+  TensorInfo info{{}, index, 0, weight != nullptr ? weight->info.weight : kNoWeight};
+  std::vector<std::pair<at::Tensor, WeightId>> recorded;
+  const auto note = [&](const at::Tensor& tensor, bool is_written) {
+    info.origin = matcher_.origin(call, match, info.output);
+    if (weight != nullptr) {
+      info.part = op.picks ? picked_part(weight->info, tensor, picked_offset_) : weight->info.part;
+    }
+    if (!is_written) {
+      // An operator that hands its argument back, as dropout does in eval mode, has made nothing.
+      if (!op.transparent || given_.empty() || given_[0] != tensor.unsafeGetTensorImpl()) {
+        tensors_.add(tensor, info, op.transparent);
+      }
+    } else if (op.writes_metadata) {
+      tensors_.add(tensor, info, true);
+    } else {
+      const TensorInfo before = tensors_.find(tensor, tree());
+      if (before.weight != kNoWeight) {
+        hooks_.forget();
+      }
+      // A weight that is updated from weights alone stays the weight that it is.
+      if (weight == nullptr || before.origin.source.node != Value::kWeight) {
+        tensors_.write(tensor, info);
+      }
+      if (!severed_.empty()) {
+        severed_.note_write(tensor);
+      }
+    }
+    if (recorder_) {
+      recorded.emplace_back(tensor, info.weight);
+    }
+    ++info.output;
+  };
+  const auto results = result_slots(stack, op.result_count);
+  const auto same_as = [](const at::Tensor& tensor) {
+    return [&tensor](const at::Tensor& other) { return other.is_same(tensor); };
+  };
+  for (const Slot& result : results) {
+    note(result.tensor(), std::ranges::any_of(written, same_as(result.tensor())));
+  }
+  for (const at::Tensor& tensor : written) {
+    if (std::ranges::none_of(results, same_as(tensor), &Slot::tensor)) {
+      note(tensor, true);
+    }
+  }
+  if (recorder_) {
+    recorder_->end(op, arguments_, stack, recorded);
+  }
+}
+
+at::Tensor Frame::input(std::string_view name, const at::Tensor& tensor) {
+  const SuspendTracing suspended;
+  const std::scoped_lock lock(mutex_);
+  const Call call = boundary_call(Metatype::kInput, name);
+  const Match found = matcher_.match(call);
+  const TensorInfo info{matcher_.origin(call, found, 0), calls_++};
+  at::Tensor result = tensor;
+  if (found.node != kNoNode && snapshot_->plan->guarded[found.node]) {
+    const bool overwritten = snapshot_->paths->graph[found.node].outputs[0].overwritten;
+    result = run_hooks(snapshot_->plan->nodes[found.node].post[0], tensor, info, {false, overwritten});
+  }
+  if (recorder_) {
+    recorder_->boundary(call, *levels_[0].scope, result, nullptr);
+  }
+  // One tensor may be given for several inputs; it counts as the first.
+  if (!tensors_.knows(result)) {
+    tensors_.add(result, info, false);
+  }
+  return result;
+}
+
+at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
+  const SuspendTracing suspended;
+  const std::scoped_lock lock(mutex_);
+  severed_.check_read(tensor);
+  const TensorInfo info = tensors_.find(tensor, tree());
+  const CallInput input{info.origin, 0, shape_of(tensor)};
+  Call call = boundary_call(Metatype::kOutput, name);
+  call.inputs = {&input, 1};
+  const Match found = matcher_.match(call);
+  ++calls_;
+  if (recorder_) {
+    recorder_->boundary(call, *levels_[0].scope, tensor, &info);
+  }
+  if (found.node == kNoNode || !snapshot_->plan->guarded[found.node]) {
+    return tensor;
+  }
+  return run_hooks(snapshot_->plan->nodes[found.node].pre[0], tensor, info, {});
+}
+
+void Frame::cannot_tell(std::string_view call, NodeId node) const {
+  throw UnrecordedPath("Network", "this input takes a path that was never recorded, and netfold cannot tell "
+                         "whether the call " + std::string(call) + " is " +
+                         snapshot_->paths->graph[node].address +
+                         ", which has hooks. Give this input to net.record first.");
+}
+
+/// A recording has hindsight. It is an error if that gives hooks to a call that ran without them.
+void Frame::check_recording_agrees() const {
+  if (unmatched_.empty() || !recorder_) {
+    return;
+  }
+  const auto merged = tracer_->snapshot();
+  Matcher matcher(*merged->paths, {});
+  const std::vector<Match> matches = follow(matcher, recorder_->trace());
+  const std::vector<bool>& guarded = snapshot_->plan->guarded;
+  for (const auto& [call, name] : unmatched_) {
+    const NodeId node = matches[call].node;
+    if (node != kNoNode && std::cmp_less(node, guarded.size()) && guarded[node]) {
+      cannot_tell(*name, node);
+    }
+  }
+}
+
+void Frame::finish() {
+  const SuspendTracing suspended;
+  const std::scoped_lock lock(mutex_);
+  session_->left_path = session_->left_path || !matcher_.on_recorded_path();
+  if (recorder_) {
+    if (!recorder_->trace().calls.empty()) {
+      tracer_->add_recording(*recorder_);
+      check_recording_agrees();
+    }
+    return;
+  }
+  if (!unseen_.empty()) {
+    tracer_->add_unseen(unseen_);
+  }
+  if (const std::optional<Doubt> doubt = matcher_.unresolved_doubt()) {
+    const auto call = std::ranges::find(unmatched_, doubt->call, [](auto& each) { return each.first; });
+    cannot_tell(call == unmatched_.end() ? "at the model's edge" : *call->second, doubt->node);
+  }
+}
+
+void Frame::close() {
+  const std::scoped_lock lock(mutex_);
+  session_ = nullptr;
+  recorder_.reset();
+  tensors_.clear();
+  hooks_.forget();
+}
+
+void Frame::begin_script(std::shared_ptr<Script> script) {
+  const std::scoped_lock lock(mutex_);
+  // A recomputation has none of the results that were shared with it from outside.
+  hooks_.forget();
+  open_scripts_.push_back(std::move(script));
+}
+
+void Frame::end_script() {
+  const std::scoped_lock lock(mutex_);
+  hooks_.forget();
+  open_scripts_.pop_back();
+}
+
+}  // namespace netfold::detail

@@ -1,0 +1,129 @@
+#include <netfold/graph/error.h>
+#include <netfold/runtime/detail/dispatch_key.h>
+#include <netfold/runtime/detail/interceptor.h>
+#include <netfold/runtime/suspend_tracing.h>
+#include <torch/csrc/autograd/graph_task.h>
+
+namespace netfold {
+namespace detail {
+namespace {
+
+/// LibTorch copies its debug-info slots into worker threads, which it does for no thread_local of
+/// ours. The slots are named by an enumeration in older versions, and by an address in newer ones.
+template <typename Kind = c10::DebugInfoKind>
+Kind frame_slot() {
+  if constexpr (std::is_enum_v<Kind>) {
+    constexpr uint8_t kUnused = 0xF0;
+    return static_cast<Kind>(kUnused);
+  } else {
+    static constexpr std::string_view kName = "netfold";
+    return Kind(&kName);
+  }
+}
+
+void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
+  constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
+  Frame* frame = innermost_frame();
+  const Operator& op = digest(handle);
+  // A backward pass inside a context sends its operators here too.
+  const bool traced = frame != nullptr && !op.ignored &&
+                      frame->graph_task() == torch::autograd::get_current_graph_task_id();
+  if (traced && op.decompose != nullptr && op.decompose(*stack)) {
+    return;
+  }
+  const c10::impl::ExcludeDispatchKeyGuard suspended(kKeys);
+  if (!traced) {
+    handle.redispatchBoxed(keys & kBelow, stack);
+    return;
+  }
+  try {
+    frame->intercept(op, keys & kBelow, *stack);
+  } catch (const c10::Error&) {
+    throw;
+  } catch (...) {
+    frame->exchange_failure(std::current_exception());
+    throw;
+  }
+}
+
+void register_interceptor() {
+  // Never unregistered: the dispatcher may be gone before this library's statics are.
+  [[maybe_unused]] static const auto* const registration = [] {
+    c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+    if (dispatcher.hasBackendFallbackForDispatchKey(kKey)) {
+      throw Error("TracingContext", std::string("another library has taken the dispatch key ") +
+                                        c10::toString(kKey) + ", which netfold needs. They cannot "
+                                        "be used in one process.");
+    }
+    return new c10::RegistrationHandleRAII(dispatcher.registerFallback(
+        kKey, c10::KernelFunction::makeFromBoxedFunction<&intercept>(), "netfold"));
+  }();
+}
+
+}  // namespace
+
+Frame* innermost_frame() { return static_cast<Frame*>(c10::ThreadLocalDebugInfo::get(frame_slot())); }
+
+Frame* current_frame() {
+  const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
+  if (!local.included_.has(kKey) || local.excluded_.has(kKey)) {
+    return nullptr;
+  }
+  Frame* frame = innermost_frame();
+  return frame != nullptr && frame->graph_task() == torch::autograd::get_current_graph_task_id()
+             ? frame
+             : nullptr;
+}
+
+std::shared_ptr<Frame> frame_around(const Tracer& tracer) {
+  Frame* frame = current_frame();
+  if (frame == nullptr) {
+    return nullptr;
+  }
+  if (frame->tracer().get() == &tracer) {
+    return frame->outer();
+  }
+  for (const Frame* outer = frame; outer != nullptr; outer = outer->outer().get()) {
+    if (outer->tracer().get() == &tracer) {
+      throw Error("Network", "two networks call each other, so hooks would run twice.");
+    }
+  }
+  return frame->shared_from_this();
+}
+
+Activation::Activation(std::shared_ptr<Frame> frame)
+    : frame_(std::move(frame)),
+      carrier_(frame_slot(), frame_),
+      was_included_(c10::impl::tls_is_dispatch_key_included(kKey)),
+      was_excluded_(c10::impl::tls_is_dispatch_key_excluded(kKey)) {
+  register_interceptor();
+  for (Frame* outer = frame_->outer().get(); outer != nullptr; outer = outer->outer().get()) {
+    outer_depths_.push_back(outer->depth());
+  }
+  c10::impl::tls_set_dispatch_key_included(kKey, true);
+  c10::impl::tls_set_dispatch_key_excluded(kKey, false);
+}
+
+Activation::~Activation() {
+  c10::impl::tls_set_dispatch_key_included(kKey, was_included_);
+  c10::impl::tls_set_dispatch_key_excluded(kKey, was_excluded_);
+  Frame* outer = frame_->outer().get();
+  for (const size_t depth : outer_depths_) {
+    outer->leave(depth);
+    outer = outer->outer().get();
+  }
+  frame_->close();
+}
+
+}  // namespace detail
+
+SuspendTracing::SuspendTracing() : guard_(detail::kKeys) {}
+
+bool is_tracing() { return detail::current_frame() != nullptr; }
+
+bool is_recomputing() {
+  const detail::Frame* frame = detail::innermost_frame();
+  return frame != nullptr && frame->repeats();
+}
+
+}  // namespace netfold

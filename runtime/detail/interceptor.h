@@ -1,0 +1,35 @@
+#pragma once
+
+#include <netfold/runtime/detail/frame.h>
+
+namespace netfold::detail {
+
+/// The innermost frame that sees this thread's operators, or null.
+Frame* current_frame();
+/// The same, but also while tracing is suspended, as it is inside hooks.
+Frame* innermost_frame();
+
+/// Sends this thread's operators, and those of the tasks that it hands to LibTorch's workers, to
+/// `frame` until it goes out of scope.
+class Activation {
+ public:
+  explicit Activation(std::shared_ptr<Frame> frame);
+  Activation(const Activation&) = delete;
+  Activation& operator=(const Activation&) = delete;
+  ~Activation();
+
+  Frame& frame() const { return *frame_; }
+
+ private:
+  std::shared_ptr<Frame> frame_;
+  c10::DebugInfoGuard carrier_;
+  bool was_included_;
+  bool was_excluded_;
+  /// How many levels each frame outside had open; an exception may skip the calls that close them.
+  absl::InlinedVector<size_t, 2> outer_depths_;
+};
+
+/// The frame that a new frame of `tracer` nests in. A network never sees a call twice.
+std::shared_ptr<Frame> frame_around(const Tracer& tracer);
+
+}  // namespace netfold::detail

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <absl/container/flat_hash_map.h>
+#include <netfold/graph/detail/call.h>
+#include <netfold/runtime/module_tree.h>
+
+namespace netfold::detail {
+
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+
+/// Null for a tensor without storage, such as a sparse one.
+inline c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl();
+}
+WeakStorage weak_storage(const at::Tensor& tensor);
+
+/// What one forward knows of a tensor.
+struct TensorInfo {
+  Origin origin;
+  /// The call that made or last wrote it, and which of that call's outputs it is; or -1.
+  int32_t call = -1;
+  int32_t output = 0;
+  /// The parameter or buffer that it is computed from, if no activation went into it.
+  WeightId weight = kNoWeight;
+  /// Tells the weights picked out of one stack apart; 0 for a whole weight.
+  uint32_t part = 0;
+
+  bool is_stored_weight() const { return origin.producer.node == Value::kWeight; }
+};
+
+/// Remembers where tensors come from, for the length of one forward. It holds them weakly: their
+/// memory is freed as usual, but no new tensor can take the address of a remembered one.
+class TensorTable {
+ public:
+  TensorInfo find(const at::Tensor& tensor, const ModuleTree& tree) {
+    const auto found = tensors_.find(tensor.unsafeGetTensorImpl());
+    const TensorInfo info = found != tensors_.end() ? found->second.info : find_other(tensor, tree);
+    return aliases_written_ && !info.is_stored_weight() ? after_writes(tensor, info) : info;
+  }
+
+  bool knows(const at::Tensor& tensor) const { return tensors_.contains(tensor.unsafeGetTensorImpl()); }
+
+  /// A new tensor. `may_alias` says that its storage may be one that the table knows.
+  void add(const at::Tensor& tensor, const TensorInfo& info, bool may_alias);
+  /// The tensor was written in place, and with it everything that shares its storage.
+  void write(const at::Tensor& tensor, const TensorInfo& info);
+  void clear() { *this = {}; }
+
+ private:
+  static constexpr size_t kFirstSweep = 48;
+
+  struct TensorEntry {
+    WeakTensor tensor;
+    TensorInfo info;
+  };
+  struct StorageEntry {
+    WeakStorage storage;
+    /// From its latest writer, or else its maker.
+    TensorInfo info;
+  };
+
+  TensorInfo find_other(const at::Tensor& tensor, const ModuleTree& tree);
+  TensorInfo after_writes(const at::Tensor& tensor, const TensorInfo& info) const;
+  void set_tensor(const at::Tensor& tensor, const TensorInfo& info);
+  void sweep();
+
+  absl::flat_hash_map<const c10::TensorImpl*, TensorEntry> tensors_;
+  absl::flat_hash_map<const c10::StorageImpl*, StorageEntry> storages_;
+  size_t next_sweep_ = kFirstSweep;
+  bool aliases_written_ = false;
+};
+
+}  // namespace netfold::detail

@@ -1,0 +1,43 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/full.h>
+#include <ATen/ops/rand.h>
+#include <netfold/runtime/example.h>
+#include <netfold/runtime/models/map_tensors.h>
+
+namespace netfold {
+
+int64_t Example::samples() const {
+  std::optional<int64_t> count;
+  const auto first = [&](const at::Tensor& tensor) {
+    if (!count && tensor.dim() > 0) {
+      count = tensor.size(0);
+    }
+    return tensor;
+  };
+  for (const c10::IValue& value : args) {
+    detail::map_tensors(value, first);
+  }
+  for (const auto& [name, value] : kwargs) {
+    detail::map_tensors(value, first);
+  }
+  return count.value_or(1);
+}
+
+Example make_example(const std::vector<InputInfo>& infos, at::Device device) {
+  const at::Generator generator = at::detail::createCPUGenerator(0);
+  Example example;
+  for (const InputInfo& info : infos) {
+    at::Tensor tensor = info.filler == Filler::kRandom
+                            ? at::rand(info.shape, generator)
+                            : at::full(info.shape, info.filler == Filler::kOnes ? 1 : 0);
+    tensor = (at::isFloatingType(info.dtype) ? tensor : tensor.to(at::kFloat).round()).to(device, info.dtype);
+    if (info.keyword.empty()) {
+      example.args.emplace_back(std::move(tensor));
+    } else {
+      example.kwargs.emplace(info.keyword, std::move(tensor));
+    }
+  }
+  return example;
+}
+
+}  // namespace netfold

@@ -1,0 +1,131 @@
+#include <netfold/graph/error.h>
+#include <netfold/runtime/hooks/detail/hook_plan.h>
+#include <netfold/runtime/hooks/detail/module_edges.h>
+#include <torch/csrc/autograd/variable.h>
+
+#include <ranges>
+
+namespace netfold::detail {
+namespace {
+
+/// Runs `hook` on the gradient of the tensor that passes through it.
+std::shared_ptr<Hook> gradient_hook(std::shared_ptr<Hook> hook) {
+  return function_hook([hook = std::move(hook)](const at::Tensor& tensor) {
+    if (!tensor.requires_grad() || !at::GradMode::is_enabled()) {
+      return at::Tensor();
+    }
+    at::Tensor tapped = tensor.clone();
+    tapped.register_hook([hook](const at::Tensor& gradient) {
+      return gradient.defined() ? hook->forward(gradient) : gradient;
+    });
+    return tapped;
+  });
+}
+
+class Planner {
+ public:
+  Planner(HookPlan& plan, const Points& points) : plan_(plan), points_(points) {}
+
+  void add(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
+    const InsertionPoint& point = command.point;
+    if (point.on_operator()) {
+      const Place place{points_.graph.at(point.address).id, point.port,
+                        point.kind == PointKind::kOperatorPre};
+      // Only a pure hook's ports may share a result.
+      chain_at(place).push_back(site(command, hook, hook->is_pure() ? 0 : ++private_groups_));
+    } else if (point.kind == PointKind::kWeight) {
+      plan_.weights.resize(points_.tree.weights().size());
+      plan_.weights[points_.tree.find_weight(point.address)].push_back(
+          site(command, hook, ++private_groups_));
+    } else {
+      add_to_module(command, hook);
+    }
+  }
+
+ private:
+  const Site* site(const InsertionCommand& command, const std::shared_ptr<Hook>& hook,
+                   uint64_t group) {
+    Site*& site = sites_[{hook.get(), group}];
+    if (site == nullptr) {
+      site = &plan_.sites.emplace_back();
+      site->hook = hook;
+      site->name = command.name;
+      site->index = static_cast<int32_t>(plan_.sites.size()) - 1;
+      site->cache = hook->is_pure() ? std::make_unique<WeightCache>(*hook) : nullptr;
+    }
+    ++site->uses;
+    return site;
+  }
+
+  Chain& chain_at(const Place& place) {
+    plan_.nodes.resize(points_.graph.size());
+    plan_.guarded[place.node] = true;
+    auto& chains = place.is_port ? plan_.nodes[place.node].pre : plan_.nodes[place.node].post;
+    chains.resize(std::max<size_t>(chains.size(), place.index + 1));
+    return chains[place.index];
+  }
+
+  void add_to_module(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
+    const ModuleId id = points_.tree.find_module(command.point.address);
+    if (id == kNoModule) {
+      throw Error("Network", "the model no longer has " + command.point.address + ", where the hook \"" +
+                                 command.name + "\" is installed. Remove the hook first.");
+    }
+    const bool pre = command.point.kind == PointKind::kModulePre;
+    plan_.modules.resize(points_.tree.modules().size());
+    ModuleHooks& module = plan_.modules[id];
+    if (!points_.guesses_scopes) {
+      (pre ? module.pre : module.post).push_back(site(command, hook, ++private_groups_));
+      return;
+    }
+    module.on_operators = id != 0;
+    std::vector<Scope> paths;
+    for (const ModuleInfo& each : points_.tree.modules()) {
+      if (each.canonical == id) {
+        paths.push_back(each.scope);
+      }
+    }
+    const std::vector<Place> places =
+        pre ? module_inputs(points_.graph, paths) : module_outputs(points_.graph, paths);
+    if (places.empty()) {
+      throw Error("commit", "no recorded operator takes a tensor across the edge of " +
+                                command.point.address + ", so its hooks would never run.");
+    }
+    const uint64_t group = ++private_groups_;
+    for (const Place& place : places) {
+      chain_at(place).push_back(site(command, hook, mix(group, place.tensor)));
+    }
+  }
+
+  HookPlan& plan_;
+  const Points& points_;
+  absl::flat_hash_map<std::pair<const Hook*, uint64_t>, Site*> sites_;
+  uint64_t private_groups_ = 0;
+};
+
+}  // namespace
+
+HookPlan::HookPlan(std::span<const InsertionCommand> commands, const Points& points)
+    : guarded(points.graph.size()) {
+  Planner planner(*this, points);
+  // Where a module's hooks share an operator with that operator's own, they stay outside them.
+  const auto add_all = [&](std::initializer_list<PointKind> kinds) {
+    for (const InsertionCommand& command : commands) {
+      if (std::ranges::count(kinds, command.point.kind) > 0) {
+        planner.add(command, command.hook);
+      }
+    }
+  };
+  add_all({PointKind::kOperatorPost, PointKind::kWeight});
+  add_all({PointKind::kModulePost});
+  // The backward pass meets these in reverse.
+  for (const InsertionCommand& command : std::views::reverse(commands)) {
+    if (command.point.kind == PointKind::kModuleBackward) {
+      planner.add(command, gradient_hook(command.hook));
+    }
+  }
+  add_all({PointKind::kModulePre});
+  add_all({PointKind::kOperatorPre});
+}
+
+}  // namespace netfold::detail

@@ -1,0 +1,35 @@
+#include <netfold/graph/error.h>
+#include <netfold/runtime/hooks/insertion_point.h>
+
+#include <algorithm>
+#include <array>
+
+namespace netfold {
+namespace {
+
+constexpr auto kKindNames = std::to_array<std::string_view>(
+    {"operator_pre", "operator_post", "module_pre", "module_post", "weight", "module_backward"});
+
+}  // namespace
+
+std::string_view to_string(PointKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
+
+PointKind parse_point_kind(std::string_view name) {
+  const auto* found = std::ranges::find(kKindNames, name);
+  if (found == kKindNames.end()) {
+    throw Error("InsertionPoint", "\"" + std::string(name) + "\" is not a kind of point." +
+                                      nearest_names(name, {kKindNames.begin(), kKindNames.end()}));
+  }
+  return static_cast<PointKind>(found - kKindNames.begin());
+}
+
+std::string InsertionPoint::str() const {
+  return std::string(to_string(kind)) + " " + address +
+         (on_operator() ? ":" + std::to_string(port) : "");
+}
+
+std::ostream& operator<<(std::ostream& out, const InsertionPoint& point) {
+  return out << point.str();
+}
+
+}  // namespace netfold

@@ -1,0 +1,36 @@
+#include <netfold/runtime/models/map_tensors.h>
+
+namespace netfold::detail {
+
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() ? c10::IValue(map(value.toTensor())) : value;
+  }
+  bool changed = false;
+  const auto mapped = [&](const c10::IValue& item) {
+    c10::IValue result = map_tensors(item, map);
+    changed = changed || (result.isPtrType() && !result.isSameIdentity(item));
+    return result;
+  };
+  if (value.isTuple()) {
+    std::vector<c10::IValue> items;
+    std::ranges::transform(value.toTupleRef().elements(), std::back_inserter(items), mapped);
+    return changed ? c10::ivalue::Tuple::createNamed(std::move(items), value.toTupleRef().type())
+                   : value;
+  }
+  if (value.isList()) {
+    c10::impl::GenericList items(value.toList().elementType());
+    std::ranges::for_each(value.toListRef(), [&](const auto& item) { items.push_back(mapped(item)); });
+    return changed ? c10::IValue(items) : value;
+  }
+  if (value.isGenericDict()) {
+    const c10::impl::GenericDict items = value.toGenericDict().copy();
+    for (const auto& item : items) {
+      item.setValue(mapped(item.value()));
+    }
+    return changed ? c10::IValue(items) : value;
+  }
+  return value;
+}
+
+}  // namespace netfold::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <netfold/runtime/example.h>
+#include <netfold/runtime/forward.h>
+#include <netfold/runtime/models/map_tensors.h>
+#include <netfold/runtime/module_tree.h>
+#include <torch/nn/module.h>
+
+namespace netfold {
+
+/// What a Network needs from a front end: torch::nn, TorchScript or Python.
+class Model {
+ public:
+  Model() = default;
+  Model(const Model&) = delete;
+  Model& operator=(const Model&) = delete;
+  virtual ~Model() = default;
+
+  /// Adds its modules and weights to the empty `tree`.
+  virtual ModuleTree describe(ModuleTree tree) const = 0;
+  /// True if it holds other modules or tensors than when it was last described.
+  virtual bool changed() const { return false; }
+  /// True if its modules need not announce their calls.
+  virtual bool guesses_scopes() const = 0;
+
+  virtual bool is_training() const = 0;
+  virtual void train(bool on) = 0;
+  /// Returns a function that puts back every module's mode, and whatever else of the front end's own
+  /// a forward may change.
+  virtual std::function<void()> save_state() = 0;
+
+  /// A copy that shares no tensor with `example`.
+  virtual Example copy(const Example& example) const;
+  /// Calls the model inside a Forward of `session`, or inside several.
+  virtual void run(detail::Session& session, const Example& example) = 0;
+  /// Registers its weights in `network` under their own keys.
+  virtual void expose(torch::nn::Module& /*network*/) const {}
+};
+
+/// Passes a C++ call's tensors through the input and output nodes, which it numbers in order.
+class NumberedForward : public Forward {
+ public:
+  using Forward::Forward;
+
+  template <typename T>
+  T inputs(T value) {
+    detail::map_in_place(value, [this](const at::Tensor& tensor) {
+      return input(std::to_string(inputs_++), tensor);
+    });
+    return value;
+  }
+
+  /// Makes the call and finishes the forward.
+  template <typename Call>
+  auto outputs_of(const Call& call) {
+    if constexpr (std::is_void_v<decltype(call())>) {
+      call();
+      finish();
+    } else {
+      auto result = call();
+      int count = 0;
+      detail::map_in_place(result, [&](const at::Tensor& tensor) {
+        return output(std::to_string(count++), tensor);
+      });
+      finish();
+      return result;
+    }
+  }
+
+ private:
+  int inputs_ = 0;
+};
+
+}  // namespace netfold

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <netfold/graph/node.h>
+#include <netfold/graph/scope.h>
+
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+namespace netfold {
+
+/// A position in ModuleTree::modules().
+using ModuleId = int32_t;
+inline constexpr ModuleId kNoModule = -1;
+
+/// A module at one of the paths by which the model holds it.
+struct ModuleInfo {
+  Scope scope;
+  /// The front end's own object: a torch::nn::Module, a TorchScript object or a PyObject.
+  const void* handle = nullptr;
+  ModuleId parent = kNoModule;
+  /// The first path to the same object. Its hooks are kept there.
+  ModuleId canonical = kNoModule;
+  bool has_children = false;
+  /// Its own parameters and buffers.
+  std::vector<WeightId> weights;
+};
+
+struct WeightInfo {
+  /// Its first key in the model's state.
+  std::string name;
+  /// Undefined if the model no longer has it.
+  at::Tensor tensor;
+  bool is_parameter = false;
+  /// Several, if it is tied or its module is shared.
+  std::vector<ModuleId> owners;
+};
+
+/// The modules, parameters and buffers of a model, whichever front end it comes from.
+class ModuleTree {
+ public:
+  ModuleTree() = default;
+  /// An empty tree in which weights will get the ids that their names have in this one.
+  ModuleTree successor() const;
+
+  /// Parents come before their children; the root has the parent kNoModule and no field.
+  ModuleId add_module(ModuleId parent, std::string class_name, std::string field,
+                      const void* handle);
+  /// Passes over an undefined tensor.
+  void add_weight(ModuleId owner, const std::string& field, const at::Tensor& tensor,
+                  bool is_parameter);
+
+  const std::vector<ModuleInfo>& modules() const { return modules_; }
+  const std::vector<WeightInfo>& weights() const { return weights_; }
+
+  /// The module with this scope or dotted path, or kNoModule.
+  ModuleId find_module(const std::string& name) const;
+  /// The same, but throws an Error that lists the nearest names.
+  ModuleId module_named(const std::string& name, std::string_view function) const;
+  /// The path to `handle` that is nearest to its caller, or kNoModule.
+  ModuleId resolve(const void* handle, const Scope& caller) const;
+  WeightId find_weight(const std::string& name) const;
+  WeightId weight_of(const at::Tensor& tensor) const;
+  /// The weight whose memory `tensor` lies in, as `weight.data` does. Linear in the weights.
+  WeightId weight_aliased_by(const at::Tensor& tensor) const;
+
+ private:
+  std::vector<ModuleInfo> modules_;
+  std::vector<WeightInfo> weights_;
+  std::unordered_map<std::string, ModuleId> modules_by_name_;
+  std::unordered_map<const void*, std::vector<ModuleId>> modules_by_handle_;
+  std::unordered_map<std::string, WeightId> weights_by_name_;
+  std::unordered_map<const void*, WeightId> weights_by_tensor_;
+};
+
+}  // namespace netfold

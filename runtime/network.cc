@@ -1,0 +1,223 @@
+#include <netfold/graph/error.h>
+#include <netfold/runtime/detail/compressed_graph.h>
+#include <netfold/runtime/detail/count_cost.h>
+#include <netfold/runtime/detail/dry_run.h>
+#include <netfold/runtime/detail/network_state.h>
+#include <netfold/runtime/network.h>
+#include <netfold/runtime/suspend_tracing.h>
+
+#include <sstream>
+
+namespace netfold {
+namespace {
+
+using detail::NetworkState;
+using detail::Tracer;
+
+void require_iteration_scopes(const Tracer& tracer) {
+  const auto snapshot = tracer.snapshot();
+  for (const std::string& name : tracer.options().iteration_scopes) {
+    if (snapshot->seen->iteration_classes.contains(name)) {
+      continue;
+    }
+    std::vector<std::string> classes;
+    for (const ModuleInfo& module : snapshot->tree->modules()) {
+      classes.push_back(module.scope.class_name());
+    }
+    const bool unannounced = snapshot->guesses_scopes && std::ranges::count(classes, name) > 0;
+    throw Error("wrap", "iteration_scopes entry \"" + name + "\" names no module that was called." +
+                            (unannounced ? " A torch::nn module shows its calls only if its forward "
+                                           "begins with `netfold::ModuleScope scope(*this);`."
+                                         : nearest_names(name, classes)));
+  }
+}
+
+void announce(const NetworkState& state) {
+  state.tracer->clear_unseen();
+  if (state.on_recorded) {
+    state.on_recorded(state.tracer->snapshot()->paths->graph);
+  }
+}
+
+}  // namespace
+
+Network::Network(std::shared_ptr<Model> model, const Example& example, WrapOptions options) {
+  const SuspendTracing suspended;
+  auto tracer = std::make_shared<Tracer>(
+      TracingOptions{options.iteration_scopes, options.fold_loops, options.comparators},
+      model->describe({}), model->guesses_scopes());
+  state_ = std::make_shared<NetworkState>(
+      model, tracer, ScopeFilter(options.ignored_scopes, options.target_scopes), false);
+  options.more_examples.insert(options.more_examples.begin(), example);
+  for (const Example& each : options.more_examples) {
+    detail::record_example(*model, tracer, each, "wrap");
+    state_->examples.push_back(model->copy(each));
+  }
+  require_matches(state_->filter, "wrap");
+  require_iteration_scopes(*tracer);
+  for (const Comparator& comparator : options.comparators) {
+    comparator.selector.require_match(graph().nodes(), {}, "wrap", "comparator");
+  }
+  state_->on_recorded = std::move(options.on_recorded);
+  announce(*state_);
+}
+
+std::shared_ptr<torch::nn::Module> Network::ptr() const { return state_; }
+
+Graph Network::graph() const { return state_->tracer->snapshot()->paths->graph; }
+
+Graph Network::compressed_graph() const { return detail::compressed_graph(*state_->snapshot()); }
+
+std::shared_ptr<const ModuleTree> Network::modules() const { return state_->snapshot()->tree; }
+
+CostReport Network::cost() const { return detail::count_cost(*state_->snapshot()); }
+
+std::vector<InputInfo> Network::input_infos() const {
+  std::vector<InputInfo> infos;
+  const auto add = [&](const c10::IValue& value, const std::string& keyword) {
+    detail::map_tensors(value, [&](const at::Tensor& tensor) {
+      const auto shape = detail::shape_of(tensor);
+      infos.push_back({{shape.begin(), shape.end()}, tensor.scalar_type(), Filler::kOnes, keyword});
+      return tensor;
+    });
+  };
+  const Example& example = state_->examples.front();
+  for (const c10::IValue& value : example.args) {
+    add(value, "");
+  }
+  for (const auto& [keyword, value] : example.kwargs) {
+    add(value, keyword);
+  }
+  return infos;
+}
+
+const std::vector<Example>& Network::examples() const { return state_->examples; }
+
+void Network::dummy_forward() const { dry_run(state_->examples.front()); }
+
+bool Network::dry_run(const Example& example) const {
+  detail::Session session{tracer()};
+  detail::dry_run(*state_->model, session, example, false);
+  return !session.left_path;
+}
+
+std::string Network::explain(const Example& example) const {
+  std::ostringstream dump;
+  detail::Session session{.tracer = std::make_shared<Tracer>(*tracer()), .dump = &dump};
+  try {
+    detail::dry_run(*state_->model, session, example, false);
+  } catch (const UnrecordedPath& error) {
+    dump << error.what() << "\n";
+  }
+  return dump.str();
+}
+
+void Network::record(const Example& example) {
+  const SuspendTracing suspended;
+  if (detail::record_example(*state_->model, tracer(), example, "record")) {
+    state_->examples.push_back(state_->model->copy(example));
+  }
+  announce(*state_);
+}
+
+void Network::rebuild_graph() {
+  const SuspendTracing suspended;
+  Model& model = *state_->model;
+  const auto last = state_->tracer->snapshot();
+  const auto fresh = std::make_shared<Tracer>(
+      state_->tracer->options(), model.describe(last->tree->successor()), model.guesses_scopes());
+  for (const Example& example : state_->examples) {
+    detail::record_example(model, fresh, example, "rebuild_graph");
+  }
+  detail::Snapshot next = *fresh->snapshot();
+  for (const InsertionCommand& command : *last->commands) {
+    next.points().resolve(command.point, "rebuild_graph");
+  }
+  next.commands = last->commands;
+  state_->adopt(next, Detach::kYes);
+  state_->show_model();
+  announce(*state_);
+}
+
+std::vector<std::string> Network::unseen() const { return state_->tracer->unseen(); }
+
+std::vector<InsertionPoint> Network::insertion_points(const PointFilter& filter) const {
+  return state_->snapshot()->points().list(filter, state_->filter);
+}
+
+const ScopeFilter& Network::scope_filter() const { return state_->filter; }
+
+void Network::require_matches(const ScopeFilter& filter, std::string_view function) const {
+  filter.require_matches(graph().nodes(), detail::weighted_scopes(*modules()), function);
+}
+
+void Network::register_insertion_command(InsertionCommand command) {
+  state_->queued_commands.push_back(std::move(command));
+}
+
+void Network::register_algorithm(std::shared_ptr<AlgorithmBuilder> builder) {
+  if (!builder) {
+    throw Error("register_algorithm", "the builder is null.");
+  }
+  state_->queued_builders.push_back(std::move(builder));
+}
+
+Controller Network::commit() {
+  const SuspendTracing suspended;
+  auto commands = std::exchange(state_->queued_commands, {});
+  auto builders = std::exchange(state_->queued_builders, {});
+  std::ranges::stable_sort(builders, {}, &AlgorithmBuilder::priority);
+  Network draft = fork();
+  draft.state_->queued_commands = std::move(commands);
+  draft.state_->install_queued("");
+  Controller::Algorithms algorithms;
+  for (const auto& builder : builders) {
+    if (std::shared_ptr<Algorithm> algorithm = builder->build(draft)) {
+      algorithms.push_back(std::move(algorithm));
+    }
+    draft.state_->install_queued(builder->name());
+  }
+  state_->adopt(*draft.state_->snapshot(), Detach::kYes);
+  if (draft.examples().size() != examples().size()) {
+    state_->examples = draft.examples();
+    announce(*state_);
+  }
+  return Controller(std::move(algorithms));
+}
+
+Network Network::fork() const {
+  Network fork(std::make_shared<NetworkState>(state_->model, std::make_shared<Tracer>(*tracer()),
+                                              state_->filter, true));
+  fork.state_->examples = state_->examples;
+  return fork;
+}
+
+Network Network::copy_onto(std::shared_ptr<Model> model) const {
+  const auto last = state_->snapshot();
+  auto tracer = std::make_shared<Tracer>(*state_->tracer);
+  tracer->update([&](detail::Snapshot& next) {
+    next.tree = std::make_shared<ModuleTree>(model->describe(last->tree->successor()));
+    next.commands = std::make_shared<std::vector<InsertionCommand>>();
+  });
+  Network copy(std::make_shared<NetworkState>(std::move(model), tracer, state_->filter, false));
+  copy.state_->examples = state_->examples;
+  copy.state_->on_recorded = state_->on_recorded;
+  std::unordered_map<const Hook*, std::shared_ptr<Hook>> copies;
+  for (InsertionCommand command : *last->commands) {
+    const auto [hook, first] = copies.try_emplace(command.hook.get());
+    hook->second = first ? command.hook->copy() : hook->second;
+    command.hook = hook->second ? hook->second : command.hook;
+    copy.register_insertion_command(std::move(command));
+  }
+  copy.state_->install_queued("");
+  return copy;
+}
+
+const std::shared_ptr<Model>& Network::model() const { return state_->model; }
+
+std::shared_ptr<Tracer> Network::tracer() const {
+  state_->follow_model();
+  return state_->tracer;
+}
+
+}  // namespace netfold
