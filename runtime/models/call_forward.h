@@ -30,11 +30,15 @@ T convert_argument(const c10::IValue& value, size_t index) {
       return value;
     } else if constexpr (std::floating_point<T>) {
       return static_cast<T>(value.toScalar().toDouble());
+    } else if constexpr (std::integral<T> && !std::same_as<T, bool>) {
+      return static_cast<T>(value.toInt());
     } else if constexpr (requires(T& out) { out.has_value(), out.reset(); }) {
       return value.isNone() ? T() : T(convert_argument<typename T::value_type>(value, index));
     } else if constexpr (std::same_as<T, at::Tensor>) {
       return value.isNone() ? at::Tensor() : value.toTensor();
-    } else if constexpr (std::is_constructible_v<c10::IValue, T>) {
+    } else if constexpr (std::same_as<T, bool> ||
+                         (std::is_constructible_v<c10::IValue, T> && !std::is_trivially_copyable_v<T>)) {
+      // That leaves out views such as ArrayRef, which would have nothing to point at.
       return value.to<T>();
     }
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the next line says it better.
