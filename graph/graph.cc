@@ -70,7 +70,8 @@ std::vector<NodeId> sort_nodes(const std::vector<Node>& nodes, const Adjacency& 
   while (!ready.empty()) {
     order.push_back(ready.top());
     ready.pop();
-    for (const auto& edge : boost::make_iterator_range(out_edges(static_cast<size_t>(order.back()), adjacency))) {
+    for (const auto& edge :
+         boost::make_iterator_range(out_edges(static_cast<size_t>(order.back()), adjacency))) {
       const auto consumer = static_cast<NodeId>(target(edge, adjacency));
       if (!adjacency[edge]->carried && --waiting[consumer] == 0) {
         ready.push(consumer);
@@ -132,7 +133,8 @@ const Node& Graph::at(std::string_view address) const {
 std::vector<Use> Graph::uses(NodeId id) const {
   const Adjacency& adjacency = impl_->adjacency;
   std::vector<Use> uses;
-  for (const auto& edge : boost::make_iterator_range(out_edges(static_cast<size_t>(id), adjacency))) {
+  for (const auto& edge :
+       boost::make_iterator_range(out_edges(static_cast<size_t>(id), adjacency))) {
     uses.push_back({impl_->nodes[target(edge, adjacency)], *adjacency[edge]});
   }
   return uses;

@@ -12,7 +12,8 @@ namespace {
 std::string dot_string(const std::string& text) {
   return absl::StrCat(
       "\"",
-      absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"&", "&amp;"}}),
+      absl::StrReplaceAll(
+          text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"&", "&amp;"}, {{"\0", 1}, " "}}),
       "\"");
 }
 

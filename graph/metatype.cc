@@ -8,12 +8,39 @@
 namespace netfold {
 namespace {
 
-constexpr auto kNames = std::to_array<std::string_view>(
-    {"unknown", "input", "output", "convolution", "depthwise_convolution", "grouped_convolution",
-     "transposed_convolution", "product", "linear", "matmul", "attention", "recurrent", "embedding",
-     "normalization", "batch_norm", "activation", "softmax", "pointwise", "add", "multiply", "pool",
-     "max_pool", "average_pool", "reduction", "resize", "loss", "concatenate", "view", "cast",
-     "dropout", "move", "factory", "query"});
+constexpr auto kNames = std::to_array<std::string_view>({"unknown",
+                                                         "input",
+                                                         "output",
+                                                         "convolution",
+                                                         "depthwise_convolution",
+                                                         "grouped_convolution",
+                                                         "transposed_convolution",
+                                                         "product",
+                                                         "linear",
+                                                         "matmul",
+                                                         "attention",
+                                                         "recurrent",
+                                                         "embedding",
+                                                         "normalization",
+                                                         "batch_norm",
+                                                         "activation",
+                                                         "softmax",
+                                                         "pointwise",
+                                                         "add",
+                                                         "multiply",
+                                                         "pool",
+                                                         "max_pool",
+                                                         "average_pool",
+                                                         "reduction",
+                                                         "resize",
+                                                         "loss",
+                                                         "concatenate",
+                                                         "view",
+                                                         "cast",
+                                                         "dropout",
+                                                         "move",
+                                                         "factory",
+                                                         "query"});
 static_assert(kNames.size() == static_cast<size_t>(Metatype::kQuery) + 1);
 
 Metatype parent(Metatype type) {

@@ -78,12 +78,16 @@ void Selector::require_match(std::span<const Node> nodes, std::span<const Scope>
   }
   const bool wants_path = text_.find_first_of("/[") == std::string::npos;
   std::vector<std::string> names;
-  for (const Node& node : nodes) {
-    names.push_back(node.address);
-    for (Scope at = node.scope; !at.empty(); at = at.parent()) {
+  const auto add_scope = [&](const Scope& scope) {
+    for (Scope at = scope; !at.empty(); at = at.parent()) {
       names.push_back(wants_path ? at.path() : at.str());
     }
+  };
+  for (const Node& node : nodes) {
+    names.push_back(node.address);
+    add_scope(node.scope);
   }
+  std::ranges::for_each(modules, add_scope);
   throw Error(function, std::string(role) + " \"" + text_ + "\" matches nothing." +
                             nearest_names(text_, std::move(names)));
 }

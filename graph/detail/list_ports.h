@@ -15,7 +15,8 @@ class ListPorts {
     if (!producer.is_node()) {
       return fresh;
     }
-    const auto& [port, first_call] = firsts_.try_emplace(producer.bits(), fresh, call).first->second;
+    const auto& [port, first_call] =
+        firsts_.try_emplace(producer.bits(), fresh, call).first->second;
     return first_call == call ? fresh : port;
   }
 

@@ -73,8 +73,9 @@ class RepeatFolder {
     return false;
   }
 
-  /// After independent passes, the same period is tried again only a whole pass later: a window that
-  /// starts in mid-pass would cost quadratic time and could mistake an inner loop for the carry.
+  /// After independent passes, the same period is tried again only a whole pass later: a window
+  /// that starts in mid-pass would cost quadratic time and could mistake an inner loop for the
+  /// carry.
   bool refused(int32_t period) const {
     const auto refusal = refusals_.find(period);
     return refusal != refusals_.end() && height() < refusal->second + period;
@@ -130,10 +131,11 @@ class RepeatFolder {
     const boost::compressed_sparse_row_graph<> graph(boost::edges_are_unsorted_multi_pass,
                                                      edges.begin(), edges.end(), slots.size());
     std::vector<size_t> component(slots.size());
-    boost::strong_components(
-        graph, boost::make_iterator_property_map(component.begin(), get(boost::vertex_index, graph)));
-    return std::ranges::any_of(
-        crossing, [&](const auto& edge) { return component[edge.first] == component[edge.second]; });
+    boost::strong_components(graph, boost::make_iterator_property_map(
+                                        component.begin(), get(boost::vertex_index, graph)));
+    return std::ranges::any_of(crossing, [&](const auto& edge) {
+      return component[edge.first] == component[edge.second];
+    });
   }
 
   const Trace& trace_;
@@ -145,8 +147,8 @@ class RepeatFolder {
   std::map<int32_t, int32_t> refusals_;
 };
 
-/// Lets the weighted calls that directly follow a loop, in the order given, join it as a part of one
-/// more pass.
+/// Lets the weighted calls that directly follow a loop, in the order given, join it as a part of
+/// one more pass.
 void absorb_partial_pass(const Trace& trace, const std::vector<int32_t>& anchors,
                          const std::vector<bool>& repeats, CallClasses& classes) {
   absl::flat_hash_map<uint64_t, int32_t> body;

@@ -3,6 +3,7 @@
 #include <netfold/graph/detail/loop_folding.h>
 
 #include <algorithm>
+#include <boost/range/irange.hpp>
 
 namespace netfold::detail {
 namespace {
@@ -31,6 +32,7 @@ class LoopFolder {
     }
     unite_marked_by_count(true);
     unite_by_producer();
+    unite_by_position();
     unite_by_consumer();
     if (!trace_.passes.empty()) {
       unite_marked_by_count(false);
@@ -116,7 +118,9 @@ class LoopFolder {
         continue;
       }
       const Value made = input->producer;
-      const uint64_t name = mix(call.key, input->port, made.output);
+      // A pass's last reader of a value is not the next pass's first.
+      const bool same_pass = call.pass < 0 || trace_.calls[made.node].pass == call.pass;
+      const uint64_t name = mix(call.key, input->port, made.output, same_pass);
       const uint64_t ordinal = ordinals[mix(name, made.node, call.pass)]++;
       const uint64_t step = mix(name, classes_.root(made.node), ordinal);
       classes_.unite(firsts.try_emplace(step, index).first->second, index);
@@ -143,6 +147,87 @@ class LoopFolder {
         }
       }
     }
+  }
+
+  /// The calls between two weighted ones, or between one and an end of the trace.
+  struct Gap {
+    int32_t before;
+    int32_t after;
+  };
+
+  /// What the data flow does not tie to a loop's weights, like a counter, keeps its place between
+  /// them.
+  void unite_by_position() {
+    std::vector<Gap> gaps{{-1, count_}};
+    for (int32_t index = 0; index < count_; ++index) {
+      if (trace_.calls[index].anchor != 0) {
+        gaps.back().after = index;
+        gaps.push_back({index, count_});
+      }
+    }
+    const auto loop_step = [this](int32_t anchor) {
+      return anchor >= 0 && anchor < count_ && automatic_[anchor] ? classes_.root(anchor) : -1;
+    };
+    // First gaps inside loops, then those that lead into one, then those that lead out of one.
+    for (const auto& [from_start, from_end] :
+         {std::pair(true, true), {false, true}, {true, false}}) {
+      absl::flat_hash_map<std::pair<int32_t, int32_t>, Gap> latest;
+      for (const Gap& gap : gaps) {
+        const std::pair ends(from_start ? loop_step(gap.before) : 0,
+                             from_end ? loop_step(gap.after) : 0);
+        if (ends.first < 0 || ends.second < 0) {
+          continue;
+        }
+        const auto [earlier, first_seen] = latest.try_emplace(ends, gap);
+        if (!first_seen && from_start) {
+          unite_along(earlier->second.before, gap.before, 1, false);
+        }
+        if (!first_seen && from_end) {
+          unite_along(earlier->second.after, gap.after, -1,
+                      !from_start && loop_step(earlier->second.before) != loop_step(gap.before));
+        }
+        earlier->second = gap;
+      }
+    }
+  }
+
+  /// Walks away from two passes of a weighted call, for as long as the calls correspond.
+  void unite_along(int32_t earlier, int32_t later, int32_t direction, bool enters) {
+    const int32_t trips = classes_.size(later);
+    while (corresponds(earlier += direction, later += direction, enters)) {
+      unite_if_disjoint(earlier, later, trips);
+      if (classes_.root(earlier) != classes_.root(later)) {
+        return;
+      }
+    }
+  }
+
+  /// The calls have one name, and each input is the same, the same step, or carried between them.
+  /// Where one of them `enters` the loop, the two need not read the same step.
+  bool corresponds(int32_t earlier, int32_t later, bool enters) {
+    if (earlier < 0 || later >= count_) {
+      return false;
+    }
+    const TracedCall& first = trace_.calls[earlier];
+    const TracedCall& second = trace_.calls[later];
+    const auto agree = [&](const TracedInput& one, const TracedInput& other) {
+      const int32_t ours = one.producer.node;
+      const int32_t theirs = other.producer.node;
+      if (ours == theirs ||
+          (ours >= 0 && theirs >= 0 && classes_.root(ours) == classes_.root(theirs))) {
+        return true;
+      }
+      // Had the first call's producer run again, the same step would have read that.
+      const auto ran_again = [&](int32_t call) {
+        return classes_.root(call) == classes_.root(ours);
+      };
+      const auto between = boost::irange(earlier, later);
+      return theirs >= earlier &&
+             (enters || ours < 0 || std::none_of(between.begin(), between.end(), ran_again));
+    };
+    return first.anchor == 0 && second.anchor == 0 && first.key == second.key &&
+           (classes_.root(earlier) == classes_.root(later) ||
+            std::ranges::equal(first.inputs, second.inputs, agree));
   }
 
   const Trace& trace_;

@@ -47,6 +47,7 @@ Match Matcher::search(const Call& call) {
   if (!searched_) {
     searched_ = true;
     guessed_.resize(visits_.size());
+    inferred_.resize(visits_.size());
     repeated_.resize(visits_.size());
   }
   Match match;
@@ -58,10 +59,12 @@ Match Matcher::search(const Call& call) {
   if (match.node == kNoNode) {
     match = match_by_inputs(call);
   }
+  note_rivals(call, match.node);
   if (match.node == kNoNode) {
     return give_up(call);
   }
   guessed_[match.node] = match.kind == MatchKind::kGuess;
+  inferred_[match.node] = call.anchor == 0;
   if (visits_[match.node] >= 0 && match.displaced < 0 && !paths_.graph[match.node].in_loop) {
     repeated_[match.node] = true;
   }
@@ -94,6 +97,7 @@ Match Matcher::match_by_inputs(const Call& call) {
   Match best;
   std::pair<int, bool> best_rank;
   const bool inherits_guess = reads_a_guess(call);
+
   for (const NodeId node : candidates(call)) {
     // A call may read a weight on one path and an activation on another, but never another weight.
     const bool other_weight = call.anchor != 0 && paths_.identities[node].anchor != 0;
@@ -114,6 +118,55 @@ Match Matcher::match_by_inputs(const Call& call) {
   return best;
 }
 
+void Matcher::note_step_after_search(const Call& call, NodeId node) {
+  // A step leads on from the last call that matched, and says nothing of those in between.
+  if (previous_ == kNoNode || visits_[previous_] != calls_ - 1) {
+    note_rivals(call, node);
+  }
+  guessed_[node] = call.anchor == 0 && reads_a_guess(call);
+  inferred_[node] = call.anchor == 0;
+}
+
+void Matcher::note_rivals(const Call& call, NodeId chosen) {
+  if (options_.guarded == nullptr || call.anchor != 0) {
+    return;
+  }
+  for (const NodeId node : candidates(call)) {
+    // An unmatched call is weighed against the nodes that never ran by bypassed().
+    const bool taken = visits_[node] >= 0;
+    const bool open = chosen == kNoNode ? taken && inferred_[node] : !taken && node != chosen;
+    if (open && !paths_.graph[node].in_loop && paths_.identities[node].anchor == 0 &&
+        paths_.shapes_agree(paths_.graph[node], call) && weigh(node, call).plausible) {
+      rivals_.push_back({calls_, node, taken});
+    }
+  }
+  if (chosen != kNoNode && weigh(chosen, call).exact) {
+    return;
+  }
+  // In a chain of calls of one name that is longer than was recorded, any may be the new one.
+  std::vector<Value> chain;
+  for (const CallInput& input : weighed_inputs(call)) {
+    const Value source = input.origin.source;
+    chain.push_back(source);
+    if (source.node == Value::kUnseen) {
+      std::ranges::copy(unseen_[source.output].lineage, std::back_inserter(chain));
+    }
+  }
+  for (size_t next = 0; next < std::min(chain.size(), kAncestorsVisited); ++next) {
+    const NodeId node = chain[next].node;
+    if (!ran(chain[next]) || !inferred_[node] || paths_.identities[node].key != call.key ||
+        paths_.graph[node].in_loop ||
+        (chosen != kNoNode &&
+         std::ranges::count(paths_.graph[chosen].edges, node, &Edge::producer) > 0)) {
+      continue;
+    }
+    rivals_.push_back({calls_, node, true});
+    for (const Edge& edge : paths_.graph[node].edges) {
+      chain.push_back({edge.producer, edge.output});
+    }
+  }
+}
+
 Match Matcher::give_up(const Call& call) {
   Unseen unseen;
   for (const CallInput& input : weighed_inputs(call)) {
@@ -131,7 +184,8 @@ Match Matcher::give_up(const Call& call) {
   unseen.lineage.resize(std::min<size_t>(distinct - unseen.lineage.begin(), kLineage));
   if (call.transparent && !call.inputs.empty()) {
     const Value producer = call.inputs[0].origin.producer;
-    unseen.looks_at = producer.node == Value::kUnseen ? unseen_[producer.output].looks_at : producer;
+    unseen.looks_at =
+        producer.node == Value::kUnseen ? unseen_[producer.output].looks_at : producer;
   }
   unseen_.push_back(std::move(unseen));
 
@@ -186,17 +240,34 @@ bool Matcher::available(NodeId node, const Call& call) const {
   // A loop that was recorded for one pass only shows itself by running a producer again.
   return call.anchor == 0 && std::ranges::any_of(weighed_inputs(call), [&](const CallInput& input) {
            const Value source = input.origin.source;
-           return source.is_node() && repeated_[source.node] && visits_[source.node] > visits_[node];
+           return source.is_node() && repeated_[source.node] &&
+                  visits_[source.node] > visits_[node];
          });
+}
+
+/// True if `node` comes next in a marked loop, whatever the inputs.
+bool Matcher::due(NodeId node) const {
+  const Identity& identity = paths_.identities[node];
+  const bool between_passes = previous_ == kNoNode || !paths_.identities[previous_].marked ||
+                              paths_.identities[previous_].closes_pass;
+  return identity.marked &&
+         ((identity.opens_pass && between_passes) ||
+          std::ranges::count(paths_.transitions[previous_ + 1], node, &Transition::target) > 0);
 }
 
 Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
   const auto& recorded = paths_.identities[node].origins;
-  Evidence evidence;
+  Evidence evidence{.plausible = !call.inputs.empty()};
   bool all_external = true;
   for (const CallInput& input : weighed_inputs(call)) {
     const auto port = static_cast<size_t>(input.port);
-    const int score = port < recorded.size() ? weigh_port(input.origin, recorded[port]) : kNeutral;
+    int score = port < recorded.size() ? weigh_port(input.origin, recorded[port]) : kNeutral;
+    // A pass of a marked loop may be given anything.
+    if (score < kSameSource &&
+        std::ranges::count(paths_.identities[node].entry_ports, input.port) > 0 && due(node)) {
+      score = kSameSource;
+    }
+    evidence.plausible = evidence.plausible && score >= kRelated;
     const NodeId source = input.origin.source.node;
     evidence.score += score;
     evidence.exact = evidence.exact && score == kSameProducer;
@@ -206,12 +277,12 @@ Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
     return evidence;
   }
   if (options_.partial && call.at_root) {
-    return {kConflict, false};
+    return {kConflict, false, false};
   }
   // Nothing but the order speaks for a factory, or for the first call of a submodule run by itself.
   const bool reads_nothing = std::ranges::all_of(recorded, [](auto& seen) { return seen.empty(); });
   if (evidence.score == kNeutral && (call.inputs.empty() ? reads_nothing : options_.partial)) {
-    return {kEnoughForHooks, false};
+    return {kEnoughForHooks, false, false};
   }
   return evidence;
 }
@@ -234,7 +305,10 @@ int Matcher::weigh_port(const Origin& seen, std::span<const Origin> recorded) co
                std::ranges::count(unseen_[seen.source.output].lineage, known.source) > 0) {
       score = kRelated;
     } else if (!ran(known.source)) {
-      if (seen.source.is_node() && reaches(known.source, seen.source, true)) {
+      const auto leads_there = [&](Value value) { return reaches(known.source, value, true); };
+      if (seen.source.node == Value::kUnseen
+              ? std::ranges::any_of(unseen_[seen.source.output].lineage, leads_there)
+              : seen.source.is_node() && leads_there(seen.source)) {
         score = kRelated;
       } else if (!seen.source.is_node() || known.source.node < previous_) {
         score = kNeutral;
@@ -273,32 +347,64 @@ bool Matcher::reads_a_guess(const Call& call) const {
   });
 }
 
+/// `node`, which did not run, and what depends on it through nothing that surely did.
+std::vector<NodeId> Matcher::skipped_from(NodeId node) const {
+  std::vector<NodeId> skipped{node};
+  absl::flat_hash_set<NodeId> reached{node};
+  for (size_t next = 0; next < skipped.size(); ++next) {
+    for (const Use& use : paths_.graph.uses(skipped[next])) {
+      if ((visits_[use.node.id] < 0 || guessed_[use.node.id]) &&
+          reached.insert(use.node.id).second) {
+        skipped.push_back(use.node.id);
+      }
+    }
+  }
+  return skipped;
+}
+
 /// True if something that depends on `node` ran after the call `after`, and `node` itself did not.
 bool Matcher::bypassed(NodeId node, int32_t after) const {
   if (visits_[node] >= 0) {
     return !repeated_[node] && visits_[node] < after &&
-           std::ranges::any_of(paths_.graph.uses(node), [&](const Use& use) {
-             return repeated_[use.node.id] && visits_[use.node.id] > after;
-           });
+           std::ranges::any_of(
+               paths_.graph.uses(node),
+               [&](const Use& use) {
+                 const NodeId user = use.node.id;
+                 return visits_[user] > after &&
+                        (repeated_[user] || (guessed_[node] && guessed_[user]));
+               });
   }
-  std::vector<NodeId> pending{node};
-  absl::flat_hash_set<NodeId> reached{node};
-  while (!pending.empty()) {
-    const NodeId next = pending.back();
-    pending.pop_back();
-    for (const Use& use : paths_.graph.uses(next)) {
-      if (visits_[use.node.id] > after) {
-        return true;
-      }
-      if (visits_[use.node.id] < 0 && reached.insert(use.node.id).second) {
-        pending.push_back(use.node.id);
+  return std::ranges::any_of(skipped_from(node), [&](NodeId skipped) {
+    return std::ranges::any_of(paths_.graph.uses(skipped),
+                               [&](const Use& use) { return visits_[use.node.id] > after; });
+  });
+}
+
+/// A guarded node that would have run on other calls, had the rival been chosen; or kNoNode.
+NodeId Matcher::put_in_doubt_by(const Rival& rival) const {
+  if (rival.taken) {
+    return guarded(rival.node) ? rival.node : kNoNode;
+  }
+  if (visits_[rival.node] >= 0) {
+    return kNoNode;
+  }
+  // The calls that followed the choice might as well have been the nodes that follow the rival.
+  for (const NodeId skipped : skipped_from(rival.node)) {
+    for (const NodeId twin : paths_.by_key.at(paths_.identities[skipped].key)) {
+      if (inferred_[twin] && visits_[twin] >= rival.call && (guarded(skipped) || guarded(twin))) {
+        return guarded(skipped) ? skipped : twin;
       }
     }
   }
-  return false;
+  return kNoNode;
 }
 
 std::optional<Doubt> Matcher::unresolved_doubt() const {
+  for (const Rival& rival : rivals_) {
+    if (const NodeId node = put_in_doubt_by(rival); node != kNoNode) {
+      return Doubt{rival.call, node};
+    }
+  }
   for (const auto& [nodes, call] : doubts_) {
     for (const NodeId node : *nodes) {
       if (guarded(node) && bypassed(node, call)) {

@@ -27,7 +27,7 @@ struct Match {
   int32_t displaced = -1;
 };
 
-/// A call that matched nothing, and a guarded node that it may have been.
+/// A call, and a guarded node that it may or may not have been.
 struct Doubt {
   int32_t call = 0;
   NodeId node = kNoNode;
@@ -50,8 +50,8 @@ class Matcher {
     for (const Transition& step : paths_.transitions[previous_ + 1]) {
       if (step.signature == signature && (step.in_loop || visits_[step.target] < 0) &&
           (!step.compares_shapes || paths_.shapes_agree(paths_.graph[step.target], call))) {
-        if (!guessed_.empty()) [[unlikely]] {
-          guessed_[step.target] = call.anchor == 0 && reads_a_guess(call);
+        if (searched_) [[unlikely]] {
+          note_step_after_search(call, step.target);
         }
         visit(step.target);
         return {step.target, MatchKind::kTransition};
@@ -73,8 +73,9 @@ class Matcher {
   /// Every call so far took a recorded step.
   bool on_recorded_path() const { return !searched_; }
 
-  /// At the end of the forward: a guarded node that did not run, although what follows it did and an
-  /// unmatched call looked like it.
+  /// At the end of the forward: a guarded node that did not run, although what follows it did and
+  /// an unmatched call looked like it; or one that was chosen, or passed over, where another choice
+  /// was as plausible.
   std::optional<Doubt> unresolved_doubt() const;
 
  private:
@@ -88,6 +89,15 @@ class Matcher {
   struct Evidence {
     int score = 0;
     bool exact = true;
+    /// Every port speaks for the node.
+    bool plausible = true;
+  };
+  /// A node that a call could plausibly have been, besides the one chosen.
+  struct Rival {
+    int32_t call = 0;
+    NodeId node = kNoNode;
+    /// An earlier call had been taken for it, by its inputs alone.
+    bool taken = false;
   };
 
   void visit(NodeId node) {
@@ -98,16 +108,23 @@ class Matcher {
   Match match_anchor(const Call& call, const NodeList& nodes);
   Match match_by_inputs(const Call& call);
   Match give_up(const Call& call);
+  void note_step_after_search(const Call& call, NodeId node);
+  void note_rivals(const Call& call, NodeId chosen);
   std::vector<NodeId> candidates(const Call& call) const;
   void append_near(const NodeList& nodes, std::vector<NodeId>& out) const;
   bool available(NodeId node, const Call& call) const;
+  bool due(NodeId node) const;
   Evidence weigh(NodeId node, const Call& call) const;
   int weigh_port(const Origin& seen, std::span<const Origin> recorded) const;
   bool reaches(Value from, Value wanted, bool through_skipped) const;
   bool reads_a_guess(const Call& call) const;
   bool ran(Value value) const { return value.is_node() && visits_[value.node] >= 0; }
-  bool guarded(NodeId node) const { return options_.guarded != nullptr && (*options_.guarded)[node]; }
+  bool guarded(NodeId node) const {
+    return options_.guarded != nullptr && (*options_.guarded)[node];
+  }
+  std::vector<NodeId> skipped_from(NodeId node) const;
   bool bypassed(NodeId node, int32_t after) const;
+  NodeId put_in_doubt_by(const Rival& rival) const;
 
   const Paths& paths_;
   MatcherOptions options_;
@@ -116,10 +133,13 @@ class Matcher {
   int32_t calls_ = 0;
   NodeId previous_ = kNoNode;
   bool searched_ = false;
-  /// Both are empty until the first search.
+  /// All three are empty until the first search.
   std::vector<bool> guessed_;
+  /// Matched without a weight, after the forward had left the recorded paths.
+  std::vector<bool> inferred_;
   std::vector<bool> repeated_;
   std::vector<Unseen> unseen_;
+  std::vector<Rival> rivals_;
   /// Nodes that unmatched calls resembled, each list with the first such call.
   std::vector<std::pair<const NodeList*, int32_t>> doubts_;
   absl::flat_hash_map<const NodeList*, bool> doubted_;

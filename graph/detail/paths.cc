@@ -87,6 +87,9 @@ class Merger {
       const NodeId node = place(traced, call);
       describe(nodes_[node], traced);
       connect(node, traced, call);
+      if (traced.pass >= 0) {
+        mark(paths_.identities[node], traced);
+      }
       Visits& visits = visits_[node];
       visits.first = visits.first < 0 ? index() : visits.first;
       visits.last = index();
@@ -95,7 +98,7 @@ class Merger {
     }
     for (auto& steps : paths_.transitions) {
       for (Transition& step : steps) {
-        step.in_loop = nodes_[step.target].in_loop;
+        step.in_loop = repeatable(steps, step);
       }
     }
     paths_.graph = Graph(std::move(nodes_));
@@ -109,7 +112,18 @@ class Merger {
   };
 
   int32_t index() const { return static_cast<int32_t>(node_of_.size()); }
-  static uint64_t address_key(const Node& node) { return mix(node.scope.hash(), hash_text(node.op)); }
+  static uint64_t address_key(const Node& node) {
+    return mix(node.scope.hash(), hash_text(node.op));
+  }
+
+  /// A step that a recording passed over, because its target had run, must stay closed to it.
+  bool repeatable(std::span<const Transition> steps, const Transition& step) const {
+    return step.in_loop ||
+           (nodes_[step.target].in_loop &&
+            std::none_of(&step + 1, steps.data() + steps.size(), [&](const Transition& later) {
+              return later.signature == step.signature;
+            }));
+  }
 
   /// A recorded step always wins, because a forward that only follows will take it.
   NodeId place(const TracedCall& traced, const Call& call) {
@@ -127,8 +141,9 @@ class Merger {
       }
       return node;
     };
-    for (const Transition& step : paths_.transitions[from]) {
-      const bool free = nodes_[step.target].in_loop || visits_[step.target].last < 0;
+    for (Transition& step : paths_.transitions[from]) {
+      step.in_loop = repeatable(paths_.transitions[from], step);
+      const bool free = step.in_loop || visits_[step.target].last < 0;
       if (step.signature == signature && free && fits(step.target)) {
         return take(step.target);
       }
@@ -206,11 +221,28 @@ class Merger {
     }
   }
 
+  void mark(Identity& identity, const TracedCall& traced) {
+    const auto [start, opens] = pass_starts_.try_emplace(traced.pass, index());
+    const size_t next = node_of_.size() + 1;
+    identity.marked = true;
+    identity.opens_pass = identity.opens_pass || opens;
+    identity.closes_pass = identity.closes_pass || next == trace_.calls.size() ||
+                           trace_.calls[next].pass != traced.pass;
+    for (size_t i = 0; i < traced.inputs.size(); ++i) {
+      const int32_t port = replay_.ports()[i];
+      if (traced.inputs[i].producer.node < start->second &&
+          std::ranges::count(identity.entry_ports, port) == 0) {
+        identity.entry_ports.push_back(port);
+      }
+    }
+  }
+
   /// The producer ran in an earlier pass: it comes later in the body, or has run again since.
   bool carried(int32_t made, NodeId consumer) const {
     const Visits& ours = visits_[consumer];
     const Visits& theirs = visits_[node_of_[made]];
-    return ours.first >= 0 && (theirs.first >= ours.first || (made < ours.last && theirs.last > made));
+    return ours.first >= 0 &&
+           (theirs.first >= ours.first || (made < ours.last && theirs.last > made));
   }
 
   void connect(NodeId id, const TracedCall& traced, const Call& call) {
@@ -227,7 +259,8 @@ class Merger {
       bool known_source = false;
       for (const Origin& known : origins[port]) {
         known_producer = known_producer || known.producer == origin.producer;
-        known_source = known_source || (known.producer == origin.producer && known.source == origin.source);
+        known_source =
+            known_source || (known.producer == origin.producer && known.source == origin.source);
       }
       if (!known_source) {
         origins[port].push_back(origin);
@@ -254,6 +287,8 @@ class Merger {
   /// The nodes of each class of several calls: one, unless a comparator splits it.
   absl::flat_hash_map<int32_t, NodeList> class_nodes_;
   absl::flat_hash_map<uint64_t, int64_t> address_counts_;
+  /// The first call of each pass of a marked loop.
+  absl::flat_hash_map<int32_t, int32_t> pass_starts_;
 };
 
 }  // namespace

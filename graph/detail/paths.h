@@ -15,7 +15,8 @@ namespace netfold::detail {
 struct Transition {
   uint64_t signature = 0;
   NodeId target = kNoNode;
-  /// Copied from the target, so that the usual step reads nothing else.
+  /// It may be taken although the target has run: the target is in a loop, and no recording has
+  /// passed this step over for a later one with the same signature.
   bool in_loop = false;
   bool compares_shapes = false;
 };
@@ -28,6 +29,12 @@ struct Identity {
   absl::InlinedVector<absl::InlinedVector<Origin, 1>, 2> origins;
   /// Index into Paths::comparators, or -1.
   int32_t comparator = -1;
+  /// It lies in a marked loop; it has been the first call of a pass; it has been the last.
+  bool marked = false;
+  bool opens_pass = false;
+  bool closes_pass = false;
+  /// In a marked loop, the ports that have read a tensor from before their pass.
+  absl::InlinedVector<int32_t, 2> entry_ports;
 };
 
 /// Node ids in ascending order.
