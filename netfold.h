@@ -10,3 +10,4 @@
 #include <netfold/runtime/suspend_tracing.h>
 #include <netfold/runtime/tracing_context.h>
 #include <netfold/runtime/wrap.h>
+#include <netfold/runtime/wrap_script.h>

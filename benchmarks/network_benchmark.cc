@@ -1,6 +1,8 @@
 // Times tracing and quantization from C++, as multiples of the plain model's time. The two sides
 // alternate, and each figure is a median. An argument keeps the rows whose model name contains it.
+#include <benchmark/benchmark.h>
 #include <netfold/netfold.h>
+#include <netfold/runtime/detail/dispatch_key.h>
 
 #include <chrono>
 #include <cstdio>
@@ -40,6 +42,9 @@ TORCH_MODULE(Chain);
 double seconds(const Job& job) {
   const auto start = std::chrono::steady_clock::now();
   job();
+  // glibc tidies freed small blocks at the next large request. Each side pays for its own.
+  const std::vector<char> large(size_t{1} << 16);
+  benchmark::DoNotOptimize(large.data());
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
@@ -49,7 +54,7 @@ struct Timing {
 };
 
 Timing alternate(const Job& plain, const Job& ours) {
-  constexpr double kBudget = 3;
+  constexpr double kBudget = 2;
   constexpr size_t kFewestRounds = 5;
   plain();
   ours();
@@ -125,10 +130,15 @@ void measure_chain(int64_t length) {
   const auto net = netfold::wrap(model, {x});
   const std::chrono::duration<double> wrapping = std::chrono::steady_clock::now() - start;
   const Timing timing = alternate([&] { model(x); }, [&] { net(x); });
-  const auto operators = static_cast<double>(length);
-  std::printf("Chain of %.0f nodes: %.0f ns added an operator; %.1f us to record one in one mode\n",
-              operators, 1e9 * (timing.ours - timing.plain) / operators,
-              1e6 * wrapping.count() / (2 * operators));
+  // With no network active, the interceptor only passes each boxed call on.
+  const Timing boxed = alternate([&] { model(x); }, [&] {
+    const c10::impl::IncludeDispatchKeyGuard included(netfold::detail::kKey);
+    model(x);
+  });
+  const double ns = 1e9 / static_cast<double>(length);
+  std::printf("Chain of %ld nodes, ns an operator: plain %.0f, added %.0f (LibTorch's boxing %.0f), recording %.0f\n",
+              length, ns * timing.plain, ns * (timing.ours - timing.plain), ns * (boxed.ours - boxed.plain),
+              ns * wrapping.count() / 2);
 }
 
 }  // namespace

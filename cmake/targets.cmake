@@ -49,6 +49,8 @@ function(netfold_add_layer folder)
   if(arg_PCH)
     target_precompile_headers(${target} REUSE_FROM ${arg_PCH})
   endif()
+  # Calls within a layer skip the procedure linkage table.
+  target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${folder} INSTALL_RPATH "$ORIGIN")
 
   install(TARGETS ${target} EXPORT netfold)

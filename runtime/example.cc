@@ -1,6 +1,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/full.h>
 #include <ATen/ops/rand.h>
+#include <netfold/graph/error.h>
 #include <netfold/runtime/example.h>
 #include <netfold/runtime/models/map_tensors.h>
 
@@ -27,6 +28,10 @@ Example make_example(const std::vector<InputInfo>& infos, at::Device device) {
   const at::Generator generator = at::detail::createCPUGenerator(0);
   Example example;
   for (const InputInfo& info : infos) {
+    if (std::ranges::any_of(info.shape, [](int64_t size) { return size < 0; })) {
+      throw Error("make_example", c10::str("the input shape ", c10::IntArrayRef(info.shape),
+                                           " has a negative size. Give any real size: others will work too."));
+    }
     at::Tensor tensor = info.filler == Filler::kRandom
                             ? at::rand(info.shape, generator)
                             : at::full(info.shape, info.filler == Filler::kOnes ? 1 : 0);

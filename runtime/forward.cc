@@ -30,4 +30,17 @@ at::Tensor Forward::output(std::string_view name, const at::Tensor& tensor) {
 
 void Forward::finish() { activation_->frame().finish(); }
 
+void Forward::rethrow_cause(const std::exception& error) {
+  if (const std::exception_ptr failure = activation_->frame().exchange_failure(nullptr)) {
+    try {
+      std::rethrow_exception(failure);
+    } catch (const std::exception& cause) {
+      const std::string_view text = cause.what();
+      if (std::string_view(error.what()).find(text.substr(0, text.find('\n'))) != std::string_view::npos) {
+        throw;
+      }
+    }
+  }
+}
+
 }  // namespace netfold

@@ -36,6 +36,9 @@ class Forward {
   at::Tensor output(std::string_view name, const at::Tensor& tensor);
   /// Throws an Error if a hook may have been missed.
   void finish();
+  /// Python and TorchScript keep only the text of an exception that leaves an operator. If `error`
+  /// repeats one that did, this throws the original.
+  void rethrow_cause(const std::exception& error);
 
  private:
   std::unique_ptr<detail::Session> own_session_;

@@ -4,6 +4,8 @@
 #include <netfold/graph/node.h>
 #include <netfold/graph/scope.h>
 
+#include <algorithm>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -52,6 +54,12 @@ class ModuleTree {
   void add_weight(ModuleId owner, const std::string& field, const at::Tensor& tensor,
                   bool is_parameter);
 
+  /// Adds a test of whether the model has replaced modules or tensors since it was described.
+  void watch(std::function<bool()> changed) { watches_.push_back(std::move(changed)); }
+  bool is_stale() const {
+    return std::ranges::any_of(watches_, [](const auto& changed) { return changed(); });
+  }
+
   const std::vector<ModuleInfo>& modules() const { return modules_; }
   const std::vector<WeightInfo>& weights() const { return weights_; }
 
@@ -69,6 +77,7 @@ class ModuleTree {
  private:
   std::vector<ModuleInfo> modules_;
   std::vector<WeightInfo> weights_;
+  std::vector<std::function<bool()>> watches_;
   std::unordered_map<std::string, ModuleId> modules_by_name_;
   std::unordered_map<const void*, std::vector<ModuleId>> modules_by_handle_;
   std::unordered_map<std::string, WeightId> weights_by_name_;

@@ -36,6 +36,7 @@ std::span<const int64_t> shape_of(const at::Tensor& tensor) {
 
 void Arguments::gather(const Operator& op, c10::Stack& stack, TensorTable& tensors,
                        const ModuleTree& tree, bool with_shapes) {
+  tensors.release_dead();
   arguments_.clear();
   inputs_.clear();
   positions_ = ports_ = activations_ = 0;

@@ -46,6 +46,7 @@ Frame::Frame(Session& session, ForwardOptions options, std::shared_ptr<Frame> ou
   if (session.records || (options.training && !options.partial && !snapshot_->training_recorded)) {
     recorder_.emplace(options.training, session.costed, snapshot_->guesses_scopes);
   }
+  note_watchers();
 }
 
 Frame::Frame(std::shared_ptr<Tracer> tracer, std::shared_ptr<const Snapshot> snapshot,
@@ -66,55 +67,87 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   const Call call{mix(open.back().key(), op.name_hash), arguments_.anchor(), arguments_.inputs(),
                   op.transparent, open.back().scope->depth() <= 1};
   const int32_t index = calls_++;
-  const Match found = match(op, call);
+  const Match found = script_ ? match_by_script(op) : matcher_.match(call);
+  if (call.anchor != 0) {
+    last_weight_ = arguments_.weight()->info.weight;
+  }
+  const HookPlan& plan = *snapshot_->plan;
+  const bool weights_hooked = !plan.weights.empty() && arguments_.reads_stored_weight();
+  const bool hooked = found.node != kNoNode && plan.guarded[found.node];
+  if (found.kind == MatchKind::kTransition && op.plain && !watched_ && !(op.picks && call.anchor != 0) && !weights_hooked && !hooked &&
+      severed_.empty()) [[likely]] {
+    const void* first = arguments_.all().empty() ? nullptr : arguments_.all()[0].slot.tensor().unsafeGetTensorImpl();
+    dispatch(op, keys, stack);
+    note_result(op, stack.back().toTensor(), output_info(call, found, index), first);
+    return;
+  }
+  for (const auto& script : open_scripts_) {
+    script->push_back({&op, found.node});
+  }
   if (recorder_) {
     recorder_->begin(op, call, arguments_, stack, open, tree());
   }
   if (found.kind != MatchKind::kTransition || (session_ != nullptr && session_->dump != nullptr)) {
     note_match(op, call, found);
   }
-  if (call.anchor != 0) {
-    last_weight_ = arguments_.weight()->info.weight;
-  }
   if (session_ != nullptr && session_->undo != nullptr) {
     session_->undo->before_call(op, arguments_, stack, tree());
   }
   Tensors written;
-  given_.clear();
   for (const Argument& argument : arguments_.all()) {
-    const at::Tensor& tensor = argument.slot.tensor();
-    given_.push_back(tensor.unsafeGetTensorImpl());
     if (argument.declared->written) {
-      written.push_back(tensor);
+      written.push_back(argument.slot.tensor());
     }
     if (!severed_.empty()) {
-      severed_.check_read(tensor);
+      severed_.check_read(argument.slot.tensor());
     }
   }
-  if (op.picks && !given_.empty()) {
-    picked_offset_ = given_[0]->has_storage() ? given_[0]->storage_offset() : 0;
-  }
-  const HookPlan& plan = *snapshot_->plan;
-  if (!plan.weights.empty() && arguments_.reads_stored_weight()) {
+  // Held, so that no result can take its address.
+  const at::Tensor first = op.transparent && !arguments_.all().empty() ? arguments_.all()[0].slot.tensor() : at::Tensor();
+  if (weights_hooked) {
     run_weight_hooks(op);
     keys = {};
   }
-  if (found.node == kNoNode || !plan.guarded[found.node]) {
+  const int64_t offset = op.picks && first.has_storage() ? arguments_.all()[0].slot.tensor().storage_offset() : 0;
+  if (!hooked) {
     dispatch(op, keys, stack);
   } else if (written.empty()) {
     dispatch_hooked(op, found.node, stack);
   } else {
     dispatch_in_place(op, found.node, written, stack);
   }
-  note_outputs(op, call, found, index, written, stack);
+  note_outputs(op, call, found, {index, first.unsafeGetTensorImpl(), offset}, written, stack);
 }
 
-Match Frame::match(const Operator& op, const Call& call) {
-  const Match found = script_ ? match_by_script(op) : matcher_.match(call);
-  for (const auto& script : open_scripts_) {
-    script->push_back({&op, found.node});
+TensorInfo Frame::output_info(const Call& call, const Match& match, int32_t index, int32_t output) const {
+  TensorInfo info{matcher_.origin(call, match, output), index, output};
+  if (arguments_.only_weights()) {
+    info.weight = arguments_.weight()->info.weight;
+    info.part = arguments_.weight()->info.part;
   }
-  return found;
+  return info;
+}
+
+void Frame::note_result(const Operator& op, const at::Tensor& tensor, const TensorInfo& info,
+                        const void* first_argument) {
+  // An operator that hands its argument back, as dropout does in eval mode, has made nothing.
+  if (tensor.defined() && (!op.transparent || first_argument != tensor.unsafeGetTensorImpl())) {
+    tensors_.add(tensor, info, op.transparent);
+  }
+}
+
+void Frame::note_write(const at::Tensor& tensor, const TensorInfo& info) {
+  const TensorInfo before = tensors_.find(tensor, tree());
+  if (before.weight != kNoWeight) {
+    hooks_.forget();
+  }
+  // A weight that is updated from weights alone stays the weight that it is.
+  if (info.weight == kNoWeight || before.origin.source.node != Value::kWeight) {
+    tensors_.write(tensor, info);
+  }
+  if (!severed_.empty()) {
+    severed_.note_write(tensor);
+  }
 }
 
 Match Frame::match_by_script(const Operator& op) {
@@ -182,40 +215,25 @@ void Frame::note_match(const Operator& op, const Call& call, const Match& match)
   }
 }
 
-void Frame::note_outputs(const Operator& op, const Call& call, const Match& match, int32_t index,
-                         const Tensors& written, c10::Stack& stack) {
-  const Argument* weight = arguments_.only_weights() ? arguments_.weight() : nullptr;
-  TensorInfo info{{}, index, 0, weight != nullptr ? weight->info.weight : kNoWeight};
+void Frame::note_outputs(const Operator& op, const Call& call, const Match& match,
+                         const Before& before, const Tensors& written, c10::Stack& stack) {
   std::vector<std::pair<at::Tensor, WeightId>> recorded;
+  int32_t output = 0;
   const auto note = [&](const at::Tensor& tensor, bool is_written) {
-    info.origin = matcher_.origin(call, match, info.output);
-    if (weight != nullptr) {
-      info.part = op.picks ? picked_part(weight->info, tensor, picked_offset_) : weight->info.part;
+    TensorInfo info = output_info(call, match, before.index, output++);
+    if (op.picks && info.weight != kNoWeight) {
+      info.part = picked_part(arguments_.weight()->info, tensor, before.first_offset);
     }
     if (!is_written) {
-      // An operator that hands its argument back, as dropout does in eval mode, has made nothing.
-      if (!op.transparent || given_.empty() || given_[0] != tensor.unsafeGetTensorImpl()) {
-        tensors_.add(tensor, info, op.transparent);
-      }
+      note_result(op, tensor, info, before.first_argument);
     } else if (op.writes_metadata) {
       tensors_.add(tensor, info, true);
     } else {
-      const TensorInfo before = tensors_.find(tensor, tree());
-      if (before.weight != kNoWeight) {
-        hooks_.forget();
-      }
-      // A weight that is updated from weights alone stays the weight that it is.
-      if (weight == nullptr || before.origin.source.node != Value::kWeight) {
-        tensors_.write(tensor, info);
-      }
-      if (!severed_.empty()) {
-        severed_.note_write(tensor);
-      }
+      note_write(tensor, info);
     }
     if (recorder_) {
       recorded.emplace_back(tensor, info.weight);
     }
-    ++info.output;
   };
   const auto results = result_slots(stack, op.result_count);
   const auto same_as = [](const at::Tensor& tensor) {
@@ -259,6 +277,9 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
   const SuspendTracing suspended;
   const std::scoped_lock lock(mutex_);
   severed_.check_read(tensor);
+  if (partial_) {
+    return tensor;  // A method's or a submodule's results are not the model's outputs.
+  }
   const TensorInfo info = tensors_.find(tensor, tree());
   const CallInput input{info.origin, 0, shape_of(tensor)};
   Call call = boundary_call(Metatype::kOutput, name);
@@ -314,8 +335,12 @@ void Frame::finish() {
   }
   if (const std::optional<Doubt> doubt = matcher_.unresolved_doubt()) {
     const auto call = std::ranges::find(unmatched_, doubt->call, [](auto& each) { return each.first; });
-    cannot_tell(call == unmatched_.end() ? "at the model's edge" : *call->second, doubt->node);
+    cannot_tell(call == unmatched_.end() ? "number " + std::to_string(doubt->call) : *call->second, doubt->node);
   }
+}
+
+void Frame::note_watchers() {
+  watched_ = recorder_ || !open_scripts_.empty() || (session_ != nullptr && session_->dump != nullptr);
 }
 
 void Frame::close() {
@@ -331,12 +356,14 @@ void Frame::begin_script(std::shared_ptr<Script> script) {
   // A recomputation has none of the results that were shared with it from outside.
   hooks_.forget();
   open_scripts_.push_back(std::move(script));
+  note_watchers();
 }
 
 void Frame::end_script() {
   const std::scoped_lock lock(mutex_);
   hooks_.forget();
   open_scripts_.pop_back();
+  note_watchers();
 }
 
 }  // namespace netfold::detail

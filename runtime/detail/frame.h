@@ -92,6 +92,12 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
 
  private:
   using Tensors = absl::InlinedVector<at::Tensor, 2>;
+  /// What must be read before an operator takes its arguments off the stack.
+  struct Before {
+    int32_t index;
+    const void* first_argument;
+    int64_t first_offset;
+  };
 
   ScopeStack& levels() {
     return std::this_thread::get_id() == thread_ ? levels_ : worker_levels();
@@ -100,12 +106,15 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   Level root_level() const;
 
   // frame.cc: matching and bookkeeping.
-  Match match(const Operator& op, const Call& call);
   Match match_by_script(const Operator& op);
   void note_match(const Operator& op, const Call& call, const Match& match);
   std::string describe_call(const Operator& op);
-  void note_outputs(const Operator& op, const Call& call, const Match& match, int32_t index,
+  TensorInfo output_info(const Call& call, const Match& match, int32_t index, int32_t output = 0) const;
+  void note_outputs(const Operator& op, const Call& call, const Match& match, const Before& before,
                     const Tensors& written, c10::Stack& stack);
+  void note_result(const Operator& op, const at::Tensor& tensor, const TensorInfo& info, const void* first_argument);
+  void note_write(const at::Tensor& tensor, const TensorInfo& info);
+  void note_watchers();
   void check_recording_agrees() const;
   [[noreturn]] void cannot_tell(std::string_view call, NodeId node) const;
 
@@ -142,10 +151,8 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   SeveredViews severed_;
   std::optional<Recorder> recorder_;
   int32_t calls_ = 0;
-  /// The argument tensors of the call in progress, as the model gave them.
-  absl::InlinedVector<const c10::TensorImpl*, 8> given_;
-  /// The storage offset of the tensor that the call in progress picks from.
-  int64_t picked_offset_ = 0;
+  /// Something wants to hear of every call.
+  bool watched_ = false;
   WeightId last_weight_ = kNoWeight;
 
   /// Unmatched calls: the name of each kind, and which kind each call is.

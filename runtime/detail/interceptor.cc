@@ -1,8 +1,13 @@
+#include <absl/strings/str_cat.h>
+#include <c10/core/impl/TorchDispatchModeTLS.h>
+#include <c10/util/ScopeExit.h>
+#include <caffe2/core/common.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/dispatch_key.h>
 #include <netfold/runtime/detail/interceptor.h>
 #include <netfold/runtime/suspend_tracing.h>
 #include <torch/csrc/autograd/graph_task.h>
+#include <torch/version.h>
 
 namespace netfold {
 namespace detail {
@@ -21,6 +26,26 @@ Kind frame_slot() {
   }
 }
 
+void refuse_symbolic_tracing() {
+  using enum c10::impl::TorchDispatchModeKey;
+  for (const auto mode : {FAKE, PROXY, FUNCTIONAL}) {
+    if (c10::impl::TorchDispatchModeTLS::get_mode(mode)) {
+      throw Error("Network", kNoSymbolicTracing);
+    }
+  }
+}
+
+/// The dispatcher has no stable ABI.
+void require_same_libtorch() {
+  const auto& options = caffe2::GetBuildOptions();
+  const auto loaded = options.find("TORCH_VERSION");
+  const std::string built = absl::StrCat(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
+  if (loaded != options.end() && !loaded->second.empty() && !loaded->second.starts_with(built)) {
+    throw Error("netfold", "this build is for LibTorch " TORCH_VERSION ", but LibTorch " +
+                               loaded->second + " is loaded. Build netfold against that one.");
+  }
+}
+
 void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
   constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
   Frame* frame = innermost_frame();
@@ -31,12 +56,19 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
   if (traced && op.decompose != nullptr && op.decompose(*stack)) {
     return;
   }
-  const c10::impl::ExcludeDispatchKeyGuard suspended(kKeys);
+  // ExcludeDispatchKeyGuard does the same, with two calls into the library for each operator.
+  c10::impl::PODLocalDispatchKeySet& local = c10::impl::raw_local_dispatch_key_set;
+  const c10::DispatchKeySet excluded = local.excluded();
+  local.set_excluded(excluded | kKeys);
+  const auto resume = c10::make_scope_exit([&] { local.set_excluded(local.excluded() - (kKeys - excluded)); });
   if (!traced) {
     handle.redispatchBoxed(keys & kBelow, stack);
     return;
   }
   try {
+    if (keys.has(c10::DispatchKey::Python)) [[unlikely]] {
+      refuse_symbolic_tracing();
+    }
     frame->intercept(op, keys & kBelow, *stack);
   } catch (const c10::Error&) {
     throw;
@@ -49,6 +81,7 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
 void register_interceptor() {
   // Never unregistered: the dispatcher may be gone before this library's statics are.
   [[maybe_unused]] static const auto* const registration = [] {
+    require_same_libtorch();
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     if (dispatcher.hasBackendFallbackForDispatchKey(kKey)) {
       throw Error("TracingContext", std::string("another library has taken the dispatch key ") +

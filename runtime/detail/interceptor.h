@@ -4,6 +4,12 @@
 
 namespace netfold::detail {
 
+inline constexpr const char* kNoSymbolicTracing =
+    "torch.export, torch.onnx.export, torch.fx and torch.compile's graphs would leave out this "
+    "network's hooks and give the float model. To export the compressed network, use "
+    "torch.jit.trace(net, example) or torch.onnx.export(..., dynamo=False). torch.compile(net) "
+    "without fullgraph runs it as it is, but a compiled function inside the model cannot be traced.";
+
 /// The innermost frame that sees this thread's operators, or null.
 Frame* current_frame();
 /// The same, but also while tracing is suspended, as it is inside hooks.

@@ -96,8 +96,8 @@ void NetworkState::train(bool on) {
 }
 
 void NetworkState::follow_model() const {
-  if (model->changed()) {
-    tracer->set_tree(model->describe(tracer->snapshot()->tree->successor()));
+  if (const auto tree = tracer->snapshot()->tree; tree->is_stale()) {
+    tracer->set_tree(model->describe(tree->successor()));
   }
 }
 

@@ -71,6 +71,9 @@ Operator make_operator(const c10::OperatorHandle& handle) {
   op.writes_metadata =
       op.writes && (op.info->metatype == Metatype::kView || handle.hasTag(at::Tag::inplace_view));
   op.ignored = op.tensors.empty() && std::ranges::none_of(schema.returns(), holds_tensors);
+  op.plain = !op.writes && op.result_count == 1 &&
+             schema.returns()[0].type()->kind() == c10::TypeKind::TensorType &&
+             op.info->metatype != Metatype::kUnknown && op.updates_buffers_if < 0;
   op.out_of_place = op.writes ? find_out_of_place(op) : std::nullopt;
   op.decompose = find_decomposition(schema.name());
   return op;

@@ -34,6 +34,8 @@ struct Operator {
   /// It neither takes nor gives a tensor, so it is no part of the graph.
   bool ignored = false;
   bool writes = false;
+  /// It gives one tensor and writes nothing, not even a buffer.
+  bool plain = false;
   /// It is in-place, but changes only shape or flags, like `unsqueeze_`.
   bool writes_metadata = false;
   /// `select` and `unbind`, which pick single weights out of a stack.

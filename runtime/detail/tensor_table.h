@@ -35,12 +35,24 @@ struct TensorInfo {
 class TensorTable {
  public:
   TensorInfo find(const at::Tensor& tensor, const ModuleTree& tree) {
-    const auto found = tensors_.find(tensor.unsafeGetTensorImpl());
-    const TensorInfo info = found != tensors_.end() ? found->second.info : find_other(tensor, tree);
+    const Recent* recent = find_recent(tensor);
+    const TensorInfo info = recent != nullptr ? recent->info : find_older(tensor, tree);
     return aliases_written_ && !info.is_stored_weight() ? after_writes(tensor, info) : info;
   }
 
-  bool knows(const at::Tensor& tensor) const { return tensors_.contains(tensor.unsafeGetTensorImpl()); }
+  bool knows(const at::Tensor& tensor) {
+    return find_recent(tensor) != nullptr || tensors_.contains(tensor.unsafeGetTensorImpl());
+  }
+
+  /// Before each call: lets go of the tensors that have died since the last.
+  void release_dead() {
+    for (Recent& recent : recent_) {
+      if (!recent.empty() && recent.expired()) {
+        recent.tensor.reset();
+        recent.storage.reset();
+      }
+    }
+  }
 
   /// A new tensor. `may_alias` says that its storage may be one that the table knows.
   void add(const at::Tensor& tensor, const TensorInfo& info, bool may_alias);
@@ -61,11 +73,34 @@ class TensorTable {
     TensorInfo info;
   };
 
-  TensorInfo find_other(const at::Tensor& tensor, const ModuleTree& tree);
+  /// Most tensors die young. They never reach the maps, and since they are let go of at once, the
+  /// allocator reuses their headers as it would without tracing.
+  struct Recent {
+    WeakTensor tensor = WeakTensor::reclaim(c10::UndefinedTensorImpl::singleton());
+    /// Null if the storage is another tensor's.
+    WeakStorage storage = WeakStorage::reclaim(nullptr);
+    TensorInfo info;
+
+    bool empty() const { return tensor._unsafe_get_target() == c10::UndefinedTensorImpl::singleton(); }
+    bool expired() const { return tensor.expired() && storage.expired(); }
+  };
+
+  Recent* find_recent(const at::Tensor& tensor) {
+    for (Recent& recent : recent_) {
+      if (recent.tensor._unsafe_get_target() == tensor.unsafeGetTensorImpl()) {
+        return &recent;
+      }
+    }
+    return nullptr;
+  }
+  TensorInfo find_older(const at::Tensor& tensor, const ModuleTree& tree);
   TensorInfo after_writes(const at::Tensor& tensor, const TensorInfo& info) const;
-  void set_tensor(const at::Tensor& tensor, const TensorInfo& info);
+  /// Moves what is still alive of the entry to the maps.
+  void promote(Recent& recent);
+  void promote_all();
   void sweep();
 
+  std::array<Recent, 6> recent_;
   absl::flat_hash_map<const c10::TensorImpl*, TensorEntry> tensors_;
   absl::flat_hash_map<const c10::StorageImpl*, StorageEntry> storages_;
   size_t next_sweep_ = kFirstSweep;

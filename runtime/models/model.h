@@ -18,8 +18,6 @@ class Model {
 
   /// Adds its modules and weights to the empty `tree`.
   virtual ModuleTree describe(ModuleTree tree) const = 0;
-  /// True if it holds other modules or tensors than when it was last described.
-  virtual bool changed() const { return false; }
   /// True if its modules need not announce their calls.
   virtual bool guesses_scopes() const = 0;
 
