@@ -80,8 +80,8 @@ void report(const std::string& model, const char* work, Timing timing) {
 
 template <typename Model>
 Job training_step(Model& model, const torch::Tensor& batch) {
-  auto optimizer = std::make_shared<torch::optim::SGD>(model->parameters(),
-                                                       torch::optim::SGDOptions(1e-5).momentum(0.9));
+  auto optimizer = std::make_shared<torch::optim::SGD>(
+      model->parameters(), torch::optim::SGDOptions(1e-5).momentum(0.9));
   return [&model, batch, optimizer] {
     optimizer->zero_grad();
     model(batch).square().mean().backward();
@@ -107,7 +107,8 @@ void measure(const std::string& name, const torch::Tensor& input, const torch::T
       model->eval();
       model(input);
     };
-    report(name, "wrap, against both modes", alternate(both_modes, [&] { netfold::wrap(model, {input}); }));
+    report(name, "wrap, against both modes",
+           alternate(both_modes, [&] { netfold::wrap(model, {input}); }));
     const Job hundred = [&] { std::ranges::for_each(data, [&](const auto& x) { model(x); }); };
     const Job calibrate = [&] {
       net = netfold::wrap(model, {input});
@@ -118,7 +119,8 @@ void measure(const std::string& name, const torch::Tensor& input, const torch::T
   }
   Model twin;
   net->train();
-  report(name, "INT8 training step", alternate(training_step(twin, batch), training_step(net, batch)));
+  report(name, "INT8 training step",
+         alternate(training_step(twin, batch), training_step(net, batch)));
 }
 
 void measure_chain(int64_t length) {
@@ -131,14 +133,18 @@ void measure_chain(int64_t length) {
   const std::chrono::duration<double> wrapping = std::chrono::steady_clock::now() - start;
   const Timing timing = alternate([&] { model(x); }, [&] { net(x); });
   // With no network active, the interceptor only passes each boxed call on.
-  const Timing boxed = alternate([&] { model(x); }, [&] {
-    const c10::impl::IncludeDispatchKeyGuard included(netfold::detail::kKey);
-    model(x);
-  });
+  const Timing boxed =
+      alternate([&] { model(x); },
+                [&] {
+                  const c10::impl::IncludeDispatchKeyGuard included(netfold::detail::kKey);
+                  model(x);
+                });
   const double ns = 1e9 / static_cast<double>(length);
-  std::printf("Chain of %ld nodes, ns an operator: plain %.0f, added %.0f (LibTorch's boxing %.0f), recording %.0f\n",
-              length, ns * timing.plain, ns * (timing.ours - timing.plain), ns * (boxed.ours - boxed.plain),
-              ns * wrapping.count() / 2);
+  std::printf(
+      "Chain of %ld nodes, ns an operator: plain %.0f, added %.0f (LibTorch's boxing %.0f), "
+      "recording %.0f\n",
+      length, ns * timing.plain, ns * (timing.ours - timing.plain), ns * (boxed.ours - boxed.plain),
+      ns * wrapping.count() / 2);
 }
 
 }  // namespace
@@ -152,7 +158,8 @@ int main(int argc, char** argv) try {
     measure<Loop>("Loop", torch::randn({100, 1, 64}), torch::randn({100, 8, 64}));
   }
   if (wanted("ResNet-18")) {
-    measure<examples::ResNet18>("ResNet-18", torch::randn({1, 3, 224, 224}), torch::randn({8, 3, 224, 224}));
+    measure<examples::ResNet18>("ResNet-18", torch::randn({1, 3, 224, 224}),
+                                torch::randn({8, 3, 224, 224}));
   }
   for (const int64_t length : {1'000, 100'000, 1'000'000}) {
     if (wanted("Chain of " + std::to_string(length) + " nodes")) {

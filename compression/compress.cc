@@ -12,10 +12,10 @@ Controller compress(Network& net, const Config& config, const Data& data) {
                                   .narrowed({config.ignored_scopes(), config.target_scopes()}, net);
   std::vector<std::shared_ptr<AlgorithmBuilder>> builders;
   for (const ConfigSection& section : config.algorithms()) {
-    const auto make = section.choice<MakeBuilder>(
-        "algorithm", nullptr,
-        {{"quantization", &detail::make_quantization},
-         {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
+    const auto make =
+        section.choice<MakeBuilder>("algorithm", nullptr,
+                                    {{"quantization", &detail::make_quantization},
+                                     {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
     builders.push_back(make({section, net, reach.narrowed(section, net), data}));
   }
   for (auto& builder : builders) {

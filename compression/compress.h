@@ -7,8 +7,8 @@
 namespace netfold {
 
 /// Applies the configuration's algorithms to `net`, and commits anything else that is queued on it.
-/// `data` is for the algorithms that calibrate. The model's own weights are never written, and after
-/// an error the network is as it was.
+/// `data` is for the algorithms that calibrate. The model's own weights are never written, and
+/// after an error the network is as it was.
 Controller compress(Network& net, const Config& config, const Data& data = {});
 
 /// The example that the configuration's `input_info` describes. Throws an Error if it has none.

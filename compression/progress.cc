@@ -12,7 +12,8 @@ namespace option = indicators::option;
 struct Progress::Bar {
   Bar(const std::string& title, int64_t total)
       : bar(option::PrefixText(title + " "), option::BarWidth(30), option::MaxProgress(total),
-            option::ShowPercentage(true), option::Stream(std::cerr)), total(total) {}
+            option::ShowPercentage(true), option::Stream(std::cerr)),
+        total(total) {}
 
   indicators::ProgressBar bar;
   int64_t total;

@@ -37,7 +37,8 @@ void train(Model& model, const netfold::Controller& controller, const examples::
       const torch::Tensor batch = order.narrow(0, first, kBatch);
       const torch::Tensor loss =
           torch::cross_entropy_loss(model(data.images.index_select(0, batch)),
-                                    data.labels.index_select(0, batch)) + controller.loss();
+                                    data.labels.index_select(0, batch)) +
+          controller.loss();
       optimizer.zero_grad();
       loss.backward();
       optimizer.step();
@@ -78,7 +79,8 @@ int main() try {
             << test.size() << " test images\n"
             << "  float                              " << original << "%\n"
             << "  INT8, 50% sparse, only calibrated  " << calibrated << "%\n"
-            << "  INT8, " << std::lround(100 * sparsity) << "% sparse, fine-tuned       " << tuned << "%\n";
+            << "  INT8, " << std::lround(100 * sparsity) << "% sparse, fine-tuned       " << tuned
+            << "%\n";
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";

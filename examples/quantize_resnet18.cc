@@ -35,8 +35,9 @@ int main(int argc, char** argv) try {
                  "  IMAGES   a folder with calibration/, evaluation/ and labels.csv\n";
     return 2;
   }
-  const auto config = argc == 4 ? netfold::Config::load(argv[3])
-                                : netfold::Config::parse(R"({"compression": {"algorithm": "quantization"}})");
+  const auto config =
+      argc == 4 ? netfold::Config::load(argv[3])
+                : netfold::Config::parse(R"({"compression": {"algorithm": "quantization"}})");
   examples::ResNet18 model;
   examples::load_weights(*model, argv[1]);
   model->eval();

@@ -63,4 +63,14 @@ std::string nearest_names(std::string_view wanted, std::vector<std::string> name
   return absl::StrCat(" Nearest: ", absl::StrJoin(ranked, ", ", append_name), ".");
 }
 
+size_t index_of_name(std::span<const std::string_view> names, std::string_view name,
+                     std::string_view function, std::string_view kind) {
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) {
+    throw Error(function, "\"" + std::string(name) + "\" is not " + std::string(kind) + "." +
+                              nearest_names(name, {names.begin(), names.end()}));
+  }
+  return found - names.begin();
+}
+
 }  // namespace netfold

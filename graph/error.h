@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -22,5 +23,9 @@ class UnrecordedPath : public Error {
 
 /// " Nearest: a, b." for the names closest in spelling to `wanted`; empty if there are no names.
 std::string nearest_names(std::string_view wanted, std::vector<std::string> names);
+
+/// The position of `name` in `names`. Throws an Error from `function` that says it is not `kind`.
+size_t index_of_name(std::span<const std::string_view> names, std::string_view name,
+                     std::string_view function, std::string_view kind);
 
 }  // namespace netfold

@@ -72,12 +72,7 @@ bool is_a(Metatype type, Metatype wanted) { return type == wanted || parent(type
 std::string_view to_string(Metatype type) { return kNames.at(static_cast<size_t>(type)); }
 
 Metatype parse_metatype(std::string_view name) {
-  const auto* found = std::find(kNames.begin(), kNames.end(), name);
-  if (found == kNames.end()) {
-    throw Error("parse_metatype", "\"" + std::string(name) + "\" is not a metatype." +
-                                      nearest_names(name, {kNames.begin(), kNames.end()}));
-  }
-  return static_cast<Metatype>(found - kNames.begin());
+  return static_cast<Metatype>(index_of_name(kNames, name, "parse_metatype", "a metatype"));
 }
 
 }  // namespace netfold

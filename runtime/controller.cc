@@ -4,6 +4,16 @@
 
 namespace netfold {
 
+namespace {
+constexpr auto kStageNames = std::to_array<std::string_view>({"uncompressed", "partial", "full"});
+}
+
+std::string_view to_string(Stage stage) { return kStageNames.at(static_cast<size_t>(stage)); }
+
+Stage parse_stage(std::string_view name) {
+  return static_cast<Stage>(index_of_name(kStageNames, name, "stage", "a stage"));
+}
+
 const AlgorithmStatistics& Statistics::operator[](const std::string& algorithm) const {
   std::vector<std::string> names;
   for (const AlgorithmStatistics& each : algorithms) {

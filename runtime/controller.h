@@ -14,6 +14,10 @@ class Network;
 
 enum class Stage : uint8_t { kUncompressed, kPartial, kFull };
 
+/// "uncompressed", "partial" or "full".
+std::string_view to_string(Stage stage);
+Stage parse_stage(std::string_view name);
+
 /// What one algorithm reports.
 struct AlgorithmStatistics {
   struct Row {
@@ -65,8 +69,8 @@ class AlgorithmBuilder {
   virtual std::string name() const = 0;
   /// Builders run in the order of their hooks' priorities, so each sees the earlier ones' effect.
   virtual int priority() const = 0;
-  /// Registers its commands on `draft`, a fork of the network that takes its place only if the whole
-  /// commit succeeds. The result must not keep `draft`.
+  /// Registers its commands on `draft`, a fork of the network that takes its place only if the
+  /// whole commit succeeds. The result must not keep `draft`.
   virtual std::shared_ptr<Algorithm> build(Network& draft) = 0;
 };
 

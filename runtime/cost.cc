@@ -18,12 +18,14 @@ std::string grouped(int64_t number) {
 
 std::string CostReport::table(int depth) const {
   const bool compressed = effective_macs != macs || compression_parameters > 0;
-  std::vector<std::vector<std::string>> rows{{"Module", "MACs", "Share", "Pointwise", "Parameters"}};
+  std::vector<std::vector<std::string>> rows{
+      {"Module", "MACs", "Share", "Pointwise", "Parameters"}};
   if (compressed) {
     rows[0].insert(rows[0].end(), {"Effective MACs", "Bit operations", "Stored bytes"});
   }
   const auto add_row = [&](const std::string& name, const Cost& cost) {
-    const double share = macs == 0 ? 0 : 100 * static_cast<double>(cost.macs) / static_cast<double>(macs);
+    const double share =
+        macs == 0 ? 0 : 100 * static_cast<double>(cost.macs) / static_cast<double>(macs);
     rows.push_back({name, grouped(cost.macs), absl::StrFormat("%.1f%%", share),
                     grouped(cost.pointwise_flops), grouped(cost.parameters),
                     grouped(cost.effective_macs), grouped(cost.bit_operations),

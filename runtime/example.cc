@@ -29,13 +29,15 @@ Example make_example(const std::vector<InputInfo>& infos, at::Device device) {
   Example example;
   for (const InputInfo& info : infos) {
     if (std::ranges::any_of(info.shape, [](int64_t size) { return size < 0; })) {
-      throw Error("make_example", c10::str("the input shape ", c10::IntArrayRef(info.shape),
-                                           " has a negative size. Give any real size: others will work too."));
+      throw Error("make_example",
+                  c10::str("the input shape ", c10::IntArrayRef(info.shape),
+                           " has a negative size. Give any real size: others will work too."));
     }
     at::Tensor tensor = info.filler == Filler::kRandom
                             ? at::rand(info.shape, generator)
                             : at::full(info.shape, info.filler == Filler::kOnes ? 1 : 0);
-    tensor = (at::isFloatingType(info.dtype) ? tensor : tensor.to(at::kFloat).round()).to(device, info.dtype);
+    tensor = (at::isFloatingType(info.dtype) ? tensor : tensor.to(at::kFloat).round())
+                 .to(device, info.dtype);
     if (info.keyword.empty()) {
       example.args.emplace_back(std::move(tensor));
     } else {

@@ -36,7 +36,8 @@ void Forward::rethrow_cause(const std::exception& error) {
       std::rethrow_exception(failure);
     } catch (const std::exception& cause) {
       const std::string_view text = cause.what();
-      if (std::string_view(error.what()).find(text.substr(0, text.find('\n'))) != std::string_view::npos) {
+      if (std::string_view(error.what()).find(text.substr(0, text.find('\n'))) !=
+          std::string_view::npos) {
         throw;
       }
     }

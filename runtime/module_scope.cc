@@ -23,7 +23,8 @@ ModuleScope::~ModuleScope() {
 
 IterationScope::IterationScope(std::source_location loop) : entered_(is_tracing()) {
   for (auto* frame = detail::current_frame(); frame != nullptr; frame = frame->outer().get()) {
-    frame->enter_loop(detail::mix(reinterpret_cast<uintptr_t>(loop.file_name()), loop.line(), loop.column()));
+    frame->enter_loop(
+        detail::mix(reinterpret_cast<uintptr_t>(loop.file_name()), loop.line(), loop.column()));
   }
 }
 

@@ -20,7 +20,8 @@ class ModuleScope {
   bool entered_;
 };
 
-/// Marks one pass of a loop, so that all passes are the same nodes. Put it first in the loop's body.
+/// Marks one pass of a loop, so that all passes are the same nodes. Put it first in the loop's
+/// body.
 class IterationScope {
  public:
   explicit IterationScope(std::source_location loop = std::source_location::current());

@@ -25,10 +25,11 @@ void require_iteration_scopes(const Tracer& tracer) {
       classes.push_back(module.scope.class_name());
     }
     const bool unannounced = snapshot->guesses_scopes && std::ranges::count(classes, name) > 0;
-    throw Error("wrap", "iteration_scopes entry \"" + name + "\" names no module that was called." +
-                            (unannounced ? " A torch::nn module shows its calls only if its forward "
-                                           "begins with `netfold::ModuleScope scope(*this);`."
-                                         : nearest_names(name, classes)));
+    throw Error("wrap",
+                "iteration_scopes entry \"" + name + "\" names no module that was called." +
+                    (unannounced ? " A torch::nn module shows its calls only if its forward "
+                                   "begins with `netfold::ModuleScope scope(*this);`."
+                                 : nearest_names(name, classes)));
   }
 }
 

@@ -1,13 +1,12 @@
 #pragma once
 
+#include <netfold/graph/comparator.h>
 #include <netfold/graph/graph.h>
 #include <netfold/graph/selector.h>
 #include <netfold/runtime/controller.h>
 #include <netfold/runtime/cost.h>
 #include <netfold/runtime/hooks/installed_hooks.h>
 #include <netfold/runtime/models/model.h>
-
-#include <netfold/graph/comparator.h>
 
 namespace netfold {
 
@@ -22,17 +21,19 @@ struct WrapOptions {
   /// Also folds loops that are not marked.
   bool fold_loops = true;
   std::vector<Comparator> comparators;
-  /// Runs the model on an example, and returns its outputs, where one call of `forward` will not do.
+  /// Runs the model on an example, and returns its outputs, where one call of `forward` will not
+  /// do.
   std::function<c10::IValue(const Example&)> forward_fn;
   /// Called with the graph whenever wrap, record or rebuild_graph has recorded.
   std::function<void(const Graph&)> on_recorded;
 };
 
-/// A model together with its graph and hooks; wrap() makes one. A cheap handle, like a module holder:
-/// `net->parameters()`, `net->train()` and `net->to(device)` reach the model and the hooks' own state.
+/// A model together with its graph and hooks; wrap() makes one. A cheap handle, like a module
+/// holder: `net->parameters()`, `net->train()` and `net->to(device)` reach the model and the hooks'
+/// own state.
 ///
-/// Any number of threads may run it at once. Recording, committing and changing the mode are for one
-/// thread at a time.
+/// Any number of threads may run it at once. Recording, committing and changing the mode are for
+/// one thread at a time.
 class Network {
  public:
   /// Records each example in eval and in train mode, and leaves the model as it was.
@@ -54,8 +55,8 @@ class Network {
   const std::vector<Example>& examples() const;
   /// Runs the first example through the hooks, as dry_run does.
   void dummy_forward() const;
-  /// Runs a copy of `example` in eval mode without gradients, and leaves the model as it was. Returns
-  /// false if it left the recorded paths.
+  /// Runs a copy of `example` in eval mode without gradients, and leaves the model as it was.
+  /// Returns false if it left the recorded paths.
   bool dry_run(const Example& example) const;
   /// A dry run's calls, one on each line, with the node that each matched and how.
   std::string explain(const Example& example) const;

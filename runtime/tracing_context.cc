@@ -16,7 +16,8 @@ TracingContext::TracingContext(TracingOptions options)
     : tracer_(std::make_shared<detail::Tracer>(std::move(options), ModuleTree(), true)) {}
 
 TracingContext::TracingContext(const torch::nn::Module& model, TracingOptions options)
-    : tracer_(std::make_shared<detail::Tracer>(std::move(options), detail::describe(model, {}), true)) {}
+    : tracer_(std::make_shared<detail::Tracer>(std::move(options), detail::describe(model, {}),
+                                               true)) {}
 
 TracingContext::Entry::Entry(std::shared_ptr<detail::Tracer> tracer)
     : session_(recording_session(std::move(tracer))), forward_(*session_, {}) {}

@@ -66,20 +66,21 @@ class ModuleNetwork : public Network {
     if (!module) {
       throw Error("wrap", "the model is null.");
     }
-    return detail::nn_model(module, [module, forward_fn](NumberedForward& forward, const Example& example) {
-      if (forward_fn) {
-        forward.outputs_of([&] { return forward_fn(example); });
-      } else {
-        detail::call_forward(*module, forward, example);
-      }
-    });
+    return detail::nn_model(module,
+                            [module, forward_fn](NumberedForward& forward, const Example& example) {
+                              if (forward_fn) {
+                                forward.outputs_of([&] { return forward_fn(example); });
+                              } else {
+                                detail::call_forward(*module, forward, example);
+                              }
+                            });
   }
 
   std::shared_ptr<Impl> module_;
 };
 
-/// Records the model's graph, and returns a network that shares its weights. The model's weights and
-/// modes and the random generator stay as they were, also if this throws.
+/// Records the model's graph, and returns a network that shares its weights. The model's weights
+/// and modes and the random generator stay as they were, also if this throws.
 template <std::derived_from<torch::nn::Module> Impl>
 ModuleNetwork<Impl> wrap(std::shared_ptr<Impl> model, const Example& example,
                          WrapOptions options = {}) {

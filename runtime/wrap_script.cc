@@ -10,12 +10,13 @@ namespace jit = torch::jit;
 
 /// The module and every argument, defaults included.
 jit::Stack bind_arguments(const jit::Module& module, const std::string& name, jit::Stack inputs,
-                const ScriptNetwork::Kwargs& kwargs) {
+                          const ScriptNetwork::Kwargs& kwargs) {
   const std::optional<jit::Method> method = module.find_method(name);
   if (!method) {
     std::vector<std::string> names;
     std::ranges::transform(module.get_methods(), std::back_inserter(names), &jit::Method::name);
-    throw Error("Network", "the TorchScript module has no method \"" + name + "\"." + nearest_names(name, names));
+    throw Error("Network", "the TorchScript module has no method \"" + name + "\"." +
+                               nearest_names(name, names));
   }
   inputs.insert(inputs.begin(), module._ivalue());
   method->function().getSchema().checkAndNormalizeInputs(inputs, {kwargs.begin(), kwargs.end()});
@@ -32,9 +33,12 @@ c10::IValue keeping_errors(NumberedForward& forward, const Call& call) {
   }
 }
 
-c10::IValue run_forward(NumberedForward& forward, const jit::Module& module, const Example& example) {
+c10::IValue run_forward(NumberedForward& forward, const jit::Module& module,
+                        const Example& example) {
   return keeping_errors(forward, [&] {
-    return detail::run_script(module, "forward", forward.inputs(bind_arguments(module, "forward", example.args, example.kwargs)));
+    return detail::run_script(
+        module, "forward",
+        forward.inputs(bind_arguments(module, "forward", example.args, example.kwargs)));
   });
 }
 
@@ -109,12 +113,14 @@ c10::IValue ScriptNetwork::run_method(const std::string& name, std::vector<c10::
     owner = owner.attr(field).toModule();
   }
   NumberedForward forward(tracer(), {.training = module_.is_training(), .partial = true});
-  return keeping_errors(forward, [&] { return call_script(owner, method, std::move(inputs), kwargs); });
+  return keeping_errors(forward,
+                        [&] { return call_script(owner, method, std::move(inputs), kwargs); });
 }
 
 c10::IValue call_script(const jit::Module& module, const std::string& method,
                         std::vector<c10::IValue> inputs, const ScriptNetwork::Kwargs& kwargs) {
-  return detail::run_script(module, method, bind_arguments(module, method, std::move(inputs), kwargs));
+  return detail::run_script(module, method,
+                            bind_arguments(module, method, std::move(inputs), kwargs));
 }
 
 }  // namespace netfold

@@ -10,15 +10,17 @@ class ScriptNetwork : public Network {
  public:
   using Kwargs = std::map<std::string, c10::IValue>;
 
-
-  ScriptNetwork(const torch::jit::Module& module, const Example& example, const WrapOptions& options);
+  ScriptNetwork(const torch::jit::Module& module, const Example& example,
+                const WrapOptions& options);
 
   c10::IValue forward(std::vector<c10::IValue> inputs, const Kwargs& kwargs = {}) const;
   c10::IValue operator()(std::vector<c10::IValue> inputs, const Kwargs& kwargs = {}) const {
     return forward(std::move(inputs), kwargs);
   }
   c10::IValue operator()(const at::Tensor& input) const { return forward({input}); }
-  c10::IValue operator()(std::initializer_list<c10::IValue> inputs) const { return forward(inputs); }
+  c10::IValue operator()(std::initializer_list<c10::IValue> inputs) const {
+    return forward(inputs);
+  }
 
   /// Runs an exported method compressed. `name` may begin with a submodule's dotted path.
   c10::IValue run_method(const std::string& name, std::vector<c10::IValue> inputs,

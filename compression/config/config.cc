@@ -32,8 +32,7 @@ InputInfo read_input(const ConfigSection& section) {
   section.allow({"sample_size", "type", "filler", "keyword"});
   section.require("sample_size");
   return {.shape = section.integers("sample_size", {.min = 1}),
-          .dtype = section.choice("type", at::kFloat,
-                                 {{"float", at::kFloat}, {"long", at::kLong}}),
+          .dtype = section.choice("type", at::kFloat, {{"float", at::kFloat}, {"long", at::kLong}}),
           .filler = section.choice(
               "filler", Filler::kOnes,
               {{"ones", Filler::kOnes}, {"zeros", Filler::kZeros}, {"random", Filler::kRandom}}),

@@ -29,14 +29,16 @@ Quantizer::Quantizer(const QuantizerSpec& spec, const Range& range, at::Device d
   for (size_t channel = 0; channel < range.min.size(); ++channel) {
     const double min = std::min(range.min[channel], 0.0F);
     const double max = std::max(range.max[channel], 0.0F);
-    double step = spec.symmetric ? std::max(low < 0 ? -min : 0, max) / high : (max - min) / (high - low);
+    double step =
+        spec.symmetric ? std::max(low < 0 ? -min : 0, max) / high : (max - min) / (high - low);
     // Any step is exact for zeros. This one lets a dead channel wake up in training.
     step = step < kSmallestScale ? 1 / high : step;
     ranges.push_back(static_cast<float>(step / grid_.unit));
     zero_points.push_back(static_cast<float>(low + std::nearbyint(-min / step)));
   }
   const c10::InferenceMode trainable(false);
-  own(at::tensor(ranges).to(device), spec.symmetric ? at::Tensor() : at::tensor(zero_points).to(device));
+  own(at::tensor(ranges).to(device),
+      spec.symmetric ? at::Tensor() : at::tensor(zero_points).to(device));
 }
 
 Quantizer::Quantizer(int bits, const Grid& grid, const at::Tensor& range,

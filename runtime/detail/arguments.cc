@@ -84,8 +84,8 @@ void Arguments::add(const Argument& argument, bool new_port) {
 }
 
 void Arguments::choose_weight() {
-  // A weight port takes any weight. Elsewhere only a stored weight, or a view of one, anchors a call:
-  // what is merely computed from weights there may be an activation on the next pass.
+  // A weight port takes any weight. Elsewhere only a stored weight, or a view of one, anchors a
+  // call: what is merely computed from weights there may be an activation on the next pass.
   constexpr int32_t kNoAnchor = Operator::kNotAWeightPort + 1;
   int32_t best = kNoAnchor + 1;
   weight_ = -1;

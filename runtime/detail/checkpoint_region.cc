@@ -6,7 +6,8 @@ void CheckpointRegion::begin() {
   for (Frame* frame = current_frame(); frame != nullptr; frame = frame->outer().get()) {
     const auto script = std::make_shared<Script>();
     frame->begin_script(script);
-    layers_.insert(layers_.begin(), {frame->weak_from_this(), frame->tracer(), frame->snapshot(), script});
+    layers_.insert(layers_.begin(),
+                   {frame->weak_from_this(), frame->tracer(), frame->snapshot(), script});
   }
 }
 

@@ -7,8 +7,8 @@
 namespace netfold::detail {
 
 /// A stretch of a forward that the backward pass runs again, as a gradient checkpoint does. By then
-/// the forward has ended, so the region notes which node each call was, and gives the repetition the
-/// same hooks.
+/// the forward has ended, so the region notes which node each call was, and gives the repetition
+/// the same hooks.
 class CheckpointRegion {
  public:
   /// Around the first run, on its thread. They do nothing if no network is active.

@@ -33,7 +33,8 @@ class Splicer {
         node.id = found->second;
         node.op = site->name;
         node.scope = host.scope;
-        node.address = make_address(host.scope, node.op, counts_[mix(host.scope.hash(), hash_text(node.op))]++);
+        node.address = make_address(host.scope, node.op,
+                                    counts_[mix(host.scope.hash(), hash_text(node.op))]++);
         node.ports = {Port{spec, true}};
         node.outputs = {spec};
         node.calls = host.calls;
@@ -52,7 +53,8 @@ class Splicer {
     const std::vector<Chain>& chains = plan_.nodes[node.id].post;
     for (int32_t output = 0; std::cmp_less(output, chains.size()); ++output) {
       const TensorSpec& spec = node.outputs[output];
-      const Edge last = append(chains[output], node, spec, {{node.id, output, 0, spec.shape, spec.dtype}})[0];
+      const Edge last =
+          append(chains[output], node, spec, {{node.id, output, 0, spec.shape, spec.dtype}})[0];
       replaced_[{node.id, output}] = {last.producer, last.output};
     }
   }
@@ -60,7 +62,8 @@ class Splicer {
   void splice_ports(const Node& node) {
     std::vector<std::vector<Edge>> feeds(node.ports.size());
     for (Edge edge : node.edges) {
-      if (const auto found = replaced_.find({edge.producer, edge.output}); found != replaced_.end()) {
+      if (const auto found = replaced_.find({edge.producer, edge.output});
+          found != replaced_.end()) {
         std::tie(edge.producer, edge.output) = found->second;
       }
       feeds[edge.port].push_back(std::move(edge));

@@ -126,7 +126,8 @@ class Counter {
     const auto native = static_cast<int>(8 * tensor.element_size());
     const int bits = stored_bits_[id] == 0 ? native : std::min(stored_bits_[id], native);
     const auto size = static_cast<double>(tensor.numel());
-    return std::llround(std::ceil(std::min(size * bits, size * masks_[id].density * bits + size) / 8));
+    return std::llround(
+        std::ceil(std::min(size * bits, size * masks_[id].density * bits + size) / 8));
   }
 
   void add_parameters(std::vector<Cost>& modules) const {

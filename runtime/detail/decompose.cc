@@ -14,7 +14,8 @@ using Arguments = c10::ArrayRef<c10::IValue>;
 
 /// Batch-first attention with packed projections.
 struct Attention {
-  /// `sizes_and_weights` are the width, the head count, and the weight and bias of both projections.
+  /// `sizes_and_weights` are the width, the head count, and the weight and bias of both
+  /// projections.
   Attention(Arguments sizes_and_weights, const c10::IValue& mask, const c10::IValue& mask_type)
       : heads(sizes_and_weights[1].toInt()), weights(sizes_and_weights.slice(2, 4)) {
     constexpr int64_t kPaddingMask = 1;
@@ -60,8 +61,9 @@ struct Attention {
       const auto visible = hidden.defined() ? std::optional(hidden.logical_not()) : std::nullopt;
       mixed = at::scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], visible);
     }
-    return {at::linear(mixed.transpose(1, 2).flatten(2), weights[2].toTensor(), weights[3].toTensor()),
-            scores};
+    return {
+        at::linear(mixed.transpose(1, 2).flatten(2), weights[2].toTensor(), weights[3].toTensor()),
+        scores};
   }
 
   int64_t heads;
@@ -90,8 +92,17 @@ bool multi_head_attention(torch::jit::Stack& stack) {
 
 bool encoder_layer(torch::jit::Stack& stack) {
   enum : uint8_t {
-    kSizes = 1, kGelu = 7, kNormFirst, kEpsilon, kNorm1, kNorm2 = 12, kLinear1 = 14, kLinear2 = 16,
-    kMask = 18, kMaskType, kCount
+    kSizes = 1,
+    kGelu = 7,
+    kNormFirst,
+    kEpsilon,
+    kNorm1,
+    kNorm2 = 12,
+    kLinear1 = 14,
+    kLinear2 = 16,
+    kMask = 18,
+    kMaskType,
+    kCount
   };
   const Arguments arguments = torch::jit::last(stack, kCount);
   at::Tensor x = arguments[0].toTensor();
@@ -109,9 +120,8 @@ bool encoder_layer(torch::jit::Stack& stack) {
     };
     x = arguments[kNormFirst].toBool() ? x.add(branch(norm(x))) : norm(x.add(branch(x)));
   };
-  residual(kNorm1, [&](const at::Tensor& input) {
-    return attention({input, input, input}, false).first;
-  });
+  residual(kNorm1,
+           [&](const at::Tensor& input) { return attention({input, input, input}, false).first; });
   residual(kNorm2, [&](const at::Tensor& input) {
     const at::Tensor wide = linear(input, kLinear1);
     return linear(arguments[kGelu].toBool() ? at::gelu(wide) : wide.relu(), kLinear2);

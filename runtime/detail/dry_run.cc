@@ -10,7 +10,8 @@ namespace {
 std::string describe_tensors(Example example) {
   std::vector<std::string> specs;
   const TensorMap describe = [&](const at::Tensor& tensor) {
-    specs.push_back(dtype_name(tensor.scalar_type()) + "[" + absl::StrJoin(shape_of(tensor), ", ") + "]");
+    specs.push_back(dtype_name(tensor.scalar_type()) + "[" + absl::StrJoin(shape_of(tensor), ", ") +
+                    "]");
     return tensor;
   };
   map_in_place(example.args, describe);

@@ -23,7 +23,8 @@ std::shared_ptr<const Snapshot> snapshot_for(const Session& session) {
   return bare;
 }
 
-/// Which weight of a stack `select` or `unbind` picks. Rows of a matrix are not weights of their own.
+/// Which weight of a stack `select` or `unbind` picks. Rows of a matrix are not weights of their
+/// own.
 uint32_t picked_part(const TensorInfo& stack, const at::Tensor& picked, int64_t stack_offset) {
   if (stack.origin.source.node != Value::kWeight || picked.dim() < 2) {
     return stack.part;
@@ -74,9 +75,12 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   const HookPlan& plan = *snapshot_->plan;
   const bool weights_hooked = !plan.weights.empty() && arguments_.reads_stored_weight();
   const bool hooked = found.node != kNoNode && plan.guarded[found.node];
-  if (found.kind == MatchKind::kTransition && op.plain && !watched_ && !(op.picks && call.anchor != 0) && !weights_hooked && !hooked &&
-      severed_.empty()) [[likely]] {
-    const void* first = arguments_.all().empty() ? nullptr : arguments_.all()[0].slot.tensor().unsafeGetTensorImpl();
+  if (found.kind == MatchKind::kTransition && op.plain && !watched_ &&
+      !(op.picks && call.anchor != 0) && !weights_hooked && !hooked && severed_.empty())
+      [[likely]] {
+    const void* first = arguments_.all().empty()
+                            ? nullptr
+                            : arguments_.all()[0].slot.tensor().unsafeGetTensorImpl();
     dispatch(op, keys, stack);
     note_result(op, stack.back().toTensor(), output_info(call, found, index), first);
     return;
@@ -103,12 +107,15 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
     }
   }
   // Held, so that no result can take its address.
-  const at::Tensor first = op.transparent && !arguments_.all().empty() ? arguments_.all()[0].slot.tensor() : at::Tensor();
+  const at::Tensor first = op.transparent && !arguments_.all().empty()
+                               ? arguments_.all()[0].slot.tensor()
+                               : at::Tensor();
   if (weights_hooked) {
     run_weight_hooks(op);
     keys = {};
   }
-  const int64_t offset = op.picks && first.has_storage() ? arguments_.all()[0].slot.tensor().storage_offset() : 0;
+  const int64_t offset =
+      op.picks && first.has_storage() ? arguments_.all()[0].slot.tensor().storage_offset() : 0;
   if (!hooked) {
     dispatch(op, keys, stack);
   } else if (written.empty()) {
@@ -119,7 +126,8 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   note_outputs(op, call, found, {index, first.unsafeGetTensorImpl(), offset}, written, stack);
 }
 
-TensorInfo Frame::output_info(const Call& call, const Match& match, int32_t index, int32_t output) const {
+TensorInfo Frame::output_info(const Call& call, const Match& match, int32_t index,
+                              int32_t output) const {
   TensorInfo info{matcher_.origin(call, match, output), index, output};
   if (arguments_.only_weights()) {
     info.weight = arguments_.weight()->info.weight;
@@ -195,8 +203,10 @@ void Frame::note_match(const Operator& op, const Call& call, const Match& match)
   }
   const uint64_t kind = mix(call.key, call.anchor, snapshot_->guesses_scopes ? last_weight_ : 0);
   const auto [name, first] = unseen_names_.try_emplace(kind);
-  // Views and casts come and go with layouts and sizes. Sampling code around a model is not its own.
-  const bool listed = op.info->metatype != Metatype::kView && op.info->metatype != Metatype::kCast &&
+  // Views and casts come and go with layouts and sizes. Sampling code around a model is not its
+  // own.
+  const bool listed = op.info->metatype != Metatype::kView &&
+                      op.info->metatype != Metatype::kCast &&
                       !(partial_ && call.at_root && call.anchor == 0);
   if (first) {
     name->second = describe_call(op);
@@ -208,9 +218,12 @@ void Frame::note_match(const Operator& op, const Call& call, const Match& match)
   for (const Level& level : levels()) {
     if (listed && level.module != kNoModule && !plan.modules.empty() &&
         plan.modules[tree().modules()[level.module].canonical].on_operators) {
-      throw UnrecordedPath("Network", name->second + " was never recorded, so netfold cannot tell whether "
-                             "the hooks of " + level.scope->str() + " apply to it. Give this input "
-                             "to net.record first.");
+      throw UnrecordedPath("Network", name->second +
+                                          " was never recorded, so netfold cannot tell whether "
+                                          "the hooks of " +
+                                          level.scope->str() +
+                                          " apply to it. Give this input "
+                                          "to net.record first.");
     }
   }
 }
@@ -261,7 +274,8 @@ at::Tensor Frame::input(std::string_view name, const at::Tensor& tensor) {
   at::Tensor result = tensor;
   if (found.node != kNoNode && snapshot_->plan->guarded[found.node]) {
     const bool overwritten = snapshot_->paths->graph[found.node].outputs[0].overwritten;
-    result = run_hooks(snapshot_->plan->nodes[found.node].post[0], tensor, info, {false, overwritten});
+    result =
+        run_hooks(snapshot_->plan->nodes[found.node].post[0], tensor, info, {false, overwritten});
   }
   if (recorder_) {
     recorder_->boundary(call, *levels_[0].scope, result, nullptr);
@@ -296,10 +310,11 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
 }
 
 void Frame::cannot_tell(std::string_view call, NodeId node) const {
-  throw UnrecordedPath("Network", "this input takes a path that was never recorded, and netfold cannot tell "
-                         "whether the call " + std::string(call) + " is " +
-                         snapshot_->paths->graph[node].address +
-                         ", which has hooks. Give this input to net.record first.");
+  throw UnrecordedPath("Network",
+                       "this input takes a path that was never recorded, and netfold cannot tell "
+                       "whether the call " +
+                           std::string(call) + " is " + snapshot_->paths->graph[node].address +
+                           ", which has hooks. Give this input to net.record first.");
 }
 
 /// A recording has hindsight. It is an error if that gives hooks to a call that ran without them.
@@ -334,13 +349,16 @@ void Frame::finish() {
     tracer_->add_unseen(unseen_);
   }
   if (const std::optional<Doubt> doubt = matcher_.unresolved_doubt()) {
-    const auto call = std::ranges::find(unmatched_, doubt->call, [](auto& each) { return each.first; });
-    cannot_tell(call == unmatched_.end() ? "number " + std::to_string(doubt->call) : *call->second, doubt->node);
+    const auto call =
+        std::ranges::find(unmatched_, doubt->call, [](auto& each) { return each.first; });
+    cannot_tell(call == unmatched_.end() ? "number " + std::to_string(doubt->call) : *call->second,
+                doubt->node);
   }
 }
 
 void Frame::note_watchers() {
-  watched_ = recorder_ || !open_scripts_.empty() || (session_ != nullptr && session_->dump != nullptr);
+  watched_ =
+      recorder_ || !open_scripts_.empty() || (session_ != nullptr && session_->dump != nullptr);
 }
 
 void Frame::close() {

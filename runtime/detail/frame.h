@@ -37,7 +37,8 @@ struct Session {
   bool left_path = false;
 };
 
-/// One forward through one tracer: it matches calls to nodes, runs their hooks, and perhaps records.
+/// One forward through one tracer: it matches calls to nodes, runs their hooks, and perhaps
+/// records.
 ///
 /// Frames nest, and a call passes through them from the innermost outwards. LibTorch hands the
 /// innermost to the worker threads that the forward starts, so every entry point takes a lock.
@@ -99,9 +100,7 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
     int64_t first_offset;
   };
 
-  ScopeStack& levels() {
-    return std::this_thread::get_id() == thread_ ? levels_ : worker_levels();
-  }
+  ScopeStack& levels() { return std::this_thread::get_id() == thread_ ? levels_ : worker_levels(); }
   ScopeStack& worker_levels();
   Level root_level() const;
 
@@ -109,10 +108,12 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   Match match_by_script(const Operator& op);
   void note_match(const Operator& op, const Call& call, const Match& match);
   std::string describe_call(const Operator& op);
-  TensorInfo output_info(const Call& call, const Match& match, int32_t index, int32_t output = 0) const;
+  TensorInfo output_info(const Call& call, const Match& match, int32_t index,
+                         int32_t output = 0) const;
   void note_outputs(const Operator& op, const Call& call, const Match& match, const Before& before,
                     const Tensors& written, c10::Stack& stack);
-  void note_result(const Operator& op, const at::Tensor& tensor, const TensorInfo& info, const void* first_argument);
+  void note_result(const Operator& op, const at::Tensor& tensor, const TensorInfo& info,
+                   const void* first_argument);
   void note_write(const at::Tensor& tensor, const TensorInfo& info);
   void note_watchers();
   void check_recording_agrees() const;
@@ -121,11 +122,13 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   // frame_hooks.cc: running an operator with its hooks.
   void dispatch(const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack);
   void dispatch_hooked(const Operator& op, NodeId node, c10::Stack& stack);
-  void dispatch_in_place(const Operator& op, NodeId node, const Tensors& written, c10::Stack& stack);
+  void dispatch_in_place(const Operator& op, NodeId node, const Tensors& written,
+                         c10::Stack& stack);
   void run_weight_hooks(const Operator& op);
   void run_pre_hooks(NodeId node);
   void run_post_hooks(NodeId node, size_t results, c10::Stack& stack, bool keeps_results);
-  at::Tensor run_hooks(const Chain& chain, const at::Tensor& tensor, const TensorInfo& info, Fate fate);
+  at::Tensor run_hooks(const Chain& chain, const at::Tensor& tensor, const TensorInfo& info,
+                       Fate fate);
   /// Tells the frames outside that `replacement` stands for `original`.
   void inherit_outside(const at::Tensor& replacement, const at::Tensor& original, bool written);
 

@@ -95,7 +95,8 @@ void Frame::run_post_hooks(NodeId node, size_t results, c10::Stack& stack, bool 
   const auto slots = result_slots(stack, results);
   for (size_t output = 0; output < slots.size(); ++output) {
     if (const Chain* chain = chain_at(chains, output)) {
-      const Fate fate{false, keeps_results && snapshot_->paths->graph[node].outputs[output].overwritten};
+      const Fate fate{false,
+                      keeps_results && snapshot_->paths->graph[node].outputs[output].overwritten};
       const TensorInfo info{{}, calls_};
       slots[output].replace(run_hooks(*chain, slots[output].tensor(), info, fate));
     }
@@ -109,7 +110,9 @@ void Frame::dispatch_hooked(const Operator& op, NodeId node, c10::Stack& stack) 
   run_pre_hooks(node);
   const at::Tensor viewed = may_view ? arguments_.all()[0].slot.tensor() : at::Tensor();
   dispatch(op, {}, stack);
-  const auto is_view = [&](const Slot& slot) { return storage_of(slot.tensor()) == storage_of(viewed); };
+  const auto is_view = [&](const Slot& slot) {
+    return storage_of(slot.tensor()) == storage_of(viewed);
+  };
   const bool views = may_view && std::ranges::any_of(result_slots(stack, op.result_count), is_view);
   run_post_hooks(node, op.result_count, stack, true);
   if (views) {
@@ -133,7 +136,9 @@ void Frame::dispatch_in_place(const Operator& op, NodeId node, const Tensors& wr
     }
   }
   const std::vector<Chain>& post = snapshot_->plan->nodes[node].post;
-  const auto is_same = [](const Slot& slot, const at::Tensor& t) { return slot.tensor().is_same(t); };
+  const auto is_same = [](const Slot& slot, const at::Tensor& t) {
+    return slot.tensor().is_same(t);
+  };
   if (op.writes_metadata || (post.empty() && std::ranges::equal(targets, written, is_same))) {
     dispatch(op, {}, stack);
     return;

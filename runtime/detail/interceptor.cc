@@ -60,7 +60,8 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
   c10::impl::PODLocalDispatchKeySet& local = c10::impl::raw_local_dispatch_key_set;
   const c10::DispatchKeySet excluded = local.excluded();
   local.set_excluded(excluded | kKeys);
-  const auto resume = c10::make_scope_exit([&] { local.set_excluded(local.excluded() - (kKeys - excluded)); });
+  const auto resume =
+      c10::make_scope_exit([&] { local.set_excluded(local.excluded() - (kKeys - excluded)); });
   if (!traced) {
     handle.redispatchBoxed(keys & kBelow, stack);
     return;
@@ -85,7 +86,8 @@ void register_interceptor() {
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     if (dispatcher.hasBackendFallbackForDispatchKey(kKey)) {
       throw Error("TracingContext", std::string("another library has taken the dispatch key ") +
-                                        c10::toString(kKey) + ", which netfold needs. They cannot "
+                                        c10::toString(kKey) +
+                                        ", which netfold needs. They cannot "
                                         "be used in one process.");
     }
     return new c10::RegistrationHandleRAII(dispatcher.registerFallback(
@@ -95,7 +97,9 @@ void register_interceptor() {
 
 }  // namespace
 
-Frame* innermost_frame() { return static_cast<Frame*>(c10::ThreadLocalDebugInfo::get(frame_slot())); }
+Frame* innermost_frame() {
+  return static_cast<Frame*>(c10::ThreadLocalDebugInfo::get(frame_slot()));
+}
 
 Frame* current_frame() {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();

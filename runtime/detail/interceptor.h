@@ -8,7 +8,8 @@ inline constexpr const char* kNoSymbolicTracing =
     "torch.export, torch.onnx.export, torch.fx and torch.compile's graphs would leave out this "
     "network's hooks and give the float model. To export the compressed network, use "
     "torch.jit.trace(net, example) or torch.onnx.export(..., dynamo=False). torch.compile(net) "
-    "without fullgraph runs it as it is, but a compiled function inside the model cannot be traced.";
+    "without fullgraph runs it as it is, but a compiled function inside the model cannot be "
+    "traced.";
 
 /// The innermost frame that sees this thread's operators, or null.
 Frame* current_frame();

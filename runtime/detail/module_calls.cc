@@ -6,7 +6,8 @@ namespace {
 
 const Chain* module_chain(Frame& frame, Side side) {
   const ModuleHooks* hooks = frame.module_hooks();
-  const Chain* chain = hooks == nullptr ? nullptr : &(side == Side::kInput ? hooks->pre : hooks->post);
+  const Chain* chain =
+      hooks == nullptr ? nullptr : &(side == Side::kInput ? hooks->pre : hooks->post);
   return chain == nullptr || chain->empty() ? nullptr : chain;
 }
 

@@ -17,8 +17,9 @@ std::vector<InsertionCommand> difference(std::span<const InsertionCommand> from,
     known.insert(key(command));
   }
   std::vector<InsertionCommand> missing;
-  std::ranges::copy_if(from, std::back_inserter(missing),
-                       [&](const InsertionCommand& command) { return !known.contains(key(command)); });
+  std::ranges::copy_if(from, std::back_inserter(missing), [&](const InsertionCommand& command) {
+    return !known.contains(key(command));
+  });
   return missing;
 }
 

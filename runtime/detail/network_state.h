@@ -36,8 +36,9 @@ class NetworkState : public torch::nn::Module {
   /// Publishes `next`, attaching the hooks that it adds and detaching those that it drops. If an
   /// attach side throws, nothing changes.
   void adopt(const Snapshot& next, Detach detach);
-  void change_hooks(const std::function<void(const Snapshot&, std::vector<InsertionCommand>&)>& change,
-                    Detach detach);
+  void change_hooks(
+      const std::function<void(const Snapshot&, std::vector<InsertionCommand>&)>& change,
+      Detach detach);
   /// Checks, names and installs the queued commands.
   void install_queued(const std::string& owner);
 

@@ -34,19 +34,33 @@ c10::IValue through_hooks(Side side, const c10::IValue& value) {
 void register_markers() {
   constexpr auto kEffects = c10::AliasAnalysisKind::CONSERVATIVE;
   static const jit::RegisterOperators markers({
-      jit::Operator("netfold::enter(Any module) -> ()",
-                    [](jit::Stack& stack) { enter(jit::pop(stack).toObjectRef()); }, kEffects),
-      jit::Operator("netfold::leave() -> ()", [](jit::Stack& /*stack*/) { if (is_tracing()) { leave_scope(); } }, kEffects),
-      jit::Operator("netfold::given(Any value) -> Any",
-                    [](jit::Stack& stack) { stack.back() = through_hooks(Side::kInput, stack.back()); }, kEffects),
-      jit::Operator("netfold::returned(Any value) -> Any",
-                    [](jit::Stack& stack) { stack.back() = through_hooks(Side::kOutput, stack.back()); }, kEffects),
-      jit::Operator("netfold::completed(Any value) -> Any",
-                    [](jit::Stack& stack) {
-                      auto future = c10::make_intrusive<c10::ivalue::Future>(stack.back().type());
-                      future->markCompleted(jit::pop(stack));
-                      stack.emplace_back(std::move(future));
-                    }, kEffects),
+      jit::Operator(
+          "netfold::enter(Any module) -> ()",
+          [](jit::Stack& stack) { enter(jit::pop(stack).toObjectRef()); }, kEffects),
+      jit::Operator(
+          "netfold::leave() -> ()",
+          [](jit::Stack& /*stack*/) {
+            if (is_tracing()) {
+              leave_scope();
+            }
+          },
+          kEffects),
+      jit::Operator(
+          "netfold::given(Any value) -> Any",
+          [](jit::Stack& stack) { stack.back() = through_hooks(Side::kInput, stack.back()); },
+          kEffects),
+      jit::Operator(
+          "netfold::returned(Any value) -> Any",
+          [](jit::Stack& stack) { stack.back() = through_hooks(Side::kOutput, stack.back()); },
+          kEffects),
+      jit::Operator(
+          "netfold::completed(Any value) -> Any",
+          [](jit::Stack& stack) {
+            auto future = c10::make_intrusive<c10::ivalue::Future>(stack.back().type());
+            future->markCompleted(jit::pop(stack));
+            stack.emplace_back(std::move(future));
+          },
+          kEffects),
   });
 }
 
@@ -65,7 +79,8 @@ class Instrumenter {
  private:
   static jit::Value* mark(jit::Graph& graph, const char* marker, c10::ArrayRef<jit::Value*> inputs,
                           const c10::TypePtr& result = nullptr) {
-    jit::Node* node = graph.insertNode(graph.create(c10::Symbol::fromQualString(marker), inputs, result ? 1 : 0));
+    jit::Node* node =
+        graph.insertNode(graph.create(c10::Symbol::fromQualString(marker), inputs, result ? 1 : 0));
     return result ? node->output()->setType(result) : nullptr;
   }
 
@@ -90,19 +105,22 @@ class Instrumenter {
       // After a wait the interpreter would go on in another thread, outside the open scopes.
       const std::shared_ptr<jit::Graph> body = node.g(c10::attr::Subgraph)->copy();
       rewrite(*body->block());
-      return mark(graph, "netfold::completed", jit::insertGraph(graph, *body, node.inputs()), node.output()->type());
+      return mark(graph, "netfold::completed", jit::insertGraph(graph, *body, node.inputs()),
+                  node.output()->type());
     }
     if (node.kind() == c10::prim::CallFunction) {
       jit::Function& function = *node.input(0)->type()->expectRef<c10::FunctionType>().function();
       if (function.qualname().qualifiedName().find("torch.backends.mha.") != std::string::npos &&
           function.name() == "get_fastpath_enabled") {
-        return graph.insertConstant(false);  // So attention layers run the same operators in every mode.
+        return graph.insertConstant(
+            false);  // So attention layers run the same operators in every mode.
       }
       return function.isGraphFunction() && node.outputs().size() == 1
                  ? jit::insertGraph(graph, *graph_of(function), node.inputs().slice(1))[0]
                  : nullptr;
     }
-    return node.kind() == c10::prim::CallMethod && node.outputs().size() == 1 ? inlined_method(node) : nullptr;
+    return node.kind() == c10::prim::CallMethod && node.outputs().size() == 1 ? inlined_method(node)
+                                                                              : nullptr;
   }
 
   jit::Value* inlined_method(jit::Node& node) {
@@ -112,8 +130,9 @@ class Instrumenter {
     const auto type = self->cast<c10::ClassType>();
     jit::Function* method = type ? &type->getMethod(name) : nullptr;
     // Tracing calls a module's further uses forward1, forward2 and so on.
-    const bool calls_module = self->is_module() && name.starts_with("forward") &&
-                              name.find_first_not_of("0123456789", std::strlen("forward")) == std::string::npos;
+    const bool calls_module =
+        self->is_module() && name.starts_with("forward") &&
+        name.find_first_not_of("0123456789", std::strlen("forward")) == std::string::npos;
     std::vector<jit::Value*> inputs = node.inputs().vec();
     if (calls_module) {
       mark(graph, "netfold::enter", inputs[0]);
@@ -125,7 +144,8 @@ class Instrumenter {
     if (method != nullptr && method->isGraphFunction()) {
       result = jit::insertGraph(graph, *graph_of(*method), inputs)[0];
     } else {
-      jit::Node* call = graph.insertNode(graph.create(c10::prim::CallMethod, inputs))->s_(c10::attr::name, name);
+      jit::Node* call =
+          graph.insertNode(graph.create(c10::prim::CallMethod, inputs))->s_(c10::attr::name, name);
       result = call->output()->setType(node.output()->type());
     }
     if (calls_module) {
@@ -160,10 +180,13 @@ c10::IValue interpret(jit::Function& function, jit::Stack stack) {
 
 /// With the hooks that the module had when it was scripted, as Module::operator() runs them.
 c10::IValue interpret_forward(const jit::Module& module, jit::Stack stack) {
-  const auto arguments = [&] { return c10::ivalue::Tuple::create(jit::Stack(stack.begin() + 1, stack.end())); };
+  const auto arguments = [&] {
+    return c10::ivalue::Tuple::create(jit::Stack(stack.begin() + 1, stack.end()));
+  };
   for (jit::Function* hook : module.type()->getForwardPreHooks()) {
     if (const c10::IValue given = interpret(*hook, {stack[0], arguments()}); !given.isNone()) {
-      const jit::Stack replaced = given.isTuple() ? given.toTupleRef().elements().vec() : jit::Stack{given};
+      const jit::Stack replaced =
+          given.isTuple() ? given.toTupleRef().elements().vec() : jit::Stack{given};
       stack.resize(1);
       stack.insert(stack.end(), replaced.begin(), replaced.end());
     }
@@ -183,8 +206,9 @@ void describe_script(ModuleTree& tree, ModuleId parent, const std::string& field
   const auto object = module._ivalue();
   const c10::ClassType& type = *object->type();
   if (!type.hasAttribute("training")) {
-    throw Error("wrap", "the TorchScript module is frozen, which turns its weights into constants. "
-                        "Wrap it before torch.jit.freeze.");
+    throw Error("wrap",
+                "the TorchScript module is frozen, which turns its weights into constants. "
+                "Wrap it before torch.jit.freeze.");
   }
   const ModuleId id = tree.add_module(parent, class_name_of(*object), field, object.get());
   std::vector<std::pair<size_t, c10::IValue>> held;

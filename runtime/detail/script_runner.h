@@ -9,7 +9,8 @@ namespace netfold::detail {
 void describe_script(ModuleTree& tree, ModuleId parent, const std::string& field,
                      const torch::jit::Module& module);
 
-/// Returns a function that puts back every attribute of the module and its submodules, modes included.
+/// Returns a function that puts back every attribute of the module and its submodules, modes
+/// included.
 std::function<void()> save_script_state(const torch::jit::Module& module);
 
 /// Runs a method on `stack`, which holds the module and every argument, and announces each module

@@ -25,13 +25,15 @@ TensorInfo TensorTable::find_older(const at::Tensor& tensor, const ModuleTree& t
   } else if (const WeightId weight = tree.weight_aliased_by(tensor); weight != kNoWeight) {
     info = stored_weight(weight);
   }
-  tensors_.emplace(tensor.unsafeGetTensorImpl(), TensorEntry{WeakTensor(tensor.getIntrusivePtr()), info});
+  tensors_.emplace(tensor.unsafeGetTensorImpl(),
+                   TensorEntry{WeakTensor(tensor.getIntrusivePtr()), info});
   return info;
 }
 
 TensorInfo TensorTable::after_writes(const at::Tensor& tensor, const TensorInfo& info) const {
   const auto found = storages_.find(storage_of(tensor));
-  return found != storages_.end() && found->second.info.call > info.call ? found->second.info : info;
+  return found != storages_.end() && found->second.info.call > info.call ? found->second.info
+                                                                         : info;
 }
 
 void TensorTable::promote(Recent& recent) {
@@ -44,7 +46,8 @@ void TensorTable::promote(Recent& recent) {
   }
   if (!recent.storage.expired()) {
     const auto* key = recent.storage._unsafe_get_target();
-    const auto [entry, first] = storages_.try_emplace(key, StorageEntry{std::move(recent.storage), recent.info});
+    const auto [entry, first] =
+        storages_.try_emplace(key, StorageEntry{std::move(recent.storage), recent.info});
     if (!first && entry->second.info.call < recent.info.call) {
       entry->second.info = recent.info;
     }
@@ -73,7 +76,8 @@ void TensorTable::add(const at::Tensor& tensor, const TensorInfo& info, bool may
   if (!slot->empty()) {
     promote(*slot);
   }
-  const bool own_storage = storage_of(tensor) != nullptr && (!may_alias || tensor.storage().use_count() == 1);
+  const bool own_storage =
+      storage_of(tensor) != nullptr && (!may_alias || tensor.storage().use_count() == 1);
   slot->tensor = WeakTensor(tensor.getIntrusivePtr());
   slot->storage = own_storage ? weak_storage(tensor) : WeakStorage::reclaim(nullptr);
   slot->info = info;

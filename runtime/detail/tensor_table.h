@@ -81,7 +81,9 @@ class TensorTable {
     WeakStorage storage = WeakStorage::reclaim(nullptr);
     TensorInfo info;
 
-    bool empty() const { return tensor._unsafe_get_target() == c10::UndefinedTensorImpl::singleton(); }
+    bool empty() const {
+      return tensor._unsafe_get_target() == c10::UndefinedTensorImpl::singleton();
+    }
     bool expired() const { return tensor.expired() && storage.expired(); }
   };
 

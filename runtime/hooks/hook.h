@@ -40,8 +40,8 @@ class Hook : public torch::nn::Module {
   virtual void on_detach(const InsertionPoint& /*point*/) {}
 
   /// True promises that the result depends on nothing but the input and the hook's parameters and
-  /// buffers. It is then computed once for all the ports that share the hook and a tensor, and for a
-  /// weight it is kept until one of those changes.
+  /// buffers. It is then computed once for all the ports that share the hook and a tensor, and for
+  /// a weight it is kept until one of those changes.
   virtual bool is_pure() const { return false; }
   /// True if it has parameters or buffers for the network to own.
   virtual bool has_state() const { return !parameters().empty() || !buffers().empty(); }
@@ -56,8 +56,8 @@ std::shared_ptr<Hook> function_hook(std::function<at::Tensor(const at::Tensor&)>
                                     std::shared_ptr<torch::nn::Module> owned = nullptr);
 }
 
-/// A Hook as it is, a torch::nn module from tensor to tensor, or a function of a tensor that returns
-/// a tensor or nothing.
+/// A Hook as it is, a torch::nn module from tensor to tensor, or a function of a tensor that
+/// returns a tensor or nothing.
 template <typename Source>
 std::shared_ptr<Hook> make_hook(Source source) {
   if constexpr (std::convertible_to<Source, std::shared_ptr<Hook>>) {

@@ -15,12 +15,8 @@ constexpr auto kKindNames = std::to_array<std::string_view>(
 std::string_view to_string(PointKind kind) { return kKindNames.at(static_cast<size_t>(kind)); }
 
 PointKind parse_point_kind(std::string_view name) {
-  const auto* found = std::ranges::find(kKindNames, name);
-  if (found == kKindNames.end()) {
-    throw Error("InsertionPoint", "\"" + std::string(name) + "\" is not a kind of point." +
-                                      nearest_names(name, {kKindNames.begin(), kKindNames.end()}));
-  }
-  return static_cast<PointKind>(found - kKindNames.begin());
+  return static_cast<PointKind>(
+      index_of_name(kKindNames, name, "InsertionPoint", "a kind of point"));
 }
 
 std::string InsertionPoint::str() const {

@@ -18,7 +18,8 @@ size_t position(const detail::Snapshot& snapshot, const InsertionPoint& given,
       names.push_back(command.name);
     }
   }
-  throw Error(function, point.str() + " has no hook \"" + name + "\"." + nearest_names(name, names));
+  throw Error(function,
+              point.str() + " has no hook \"" + name + "\"." + nearest_names(name, names));
 }
 
 }  // namespace
@@ -58,6 +59,31 @@ void InstalledHooks::remove(const InsertionPoint& point, const std::string& name
         commands.erase(commands.begin() + static_cast<ptrdiff_t>(index));
       },
       detach);
+}
+
+std::vector<const Hook*> InstalledHooks::held_alone() const {
+  const auto snapshot = state_->tracer->snapshot();
+  // This handle and the network's hold the state; this function and the tracer hold the snapshot.
+  if (state_.use_count() > 2 || snapshot.use_count() > 2 || snapshot->commands.use_count() > 1) {
+    return {};
+  }
+  absl::flat_hash_map<const Hook*, int64_t> others;
+  const auto count = [&](const std::shared_ptr<Hook>& hook) {
+    --others.try_emplace(hook.get(), hook.use_count()).first->second;
+  };
+  std::ranges::for_each(*snapshot->commands, count, &InsertionCommand::hook);
+  std::ranges::for_each(snapshot->plan->sites, count, &detail::Site::hook);
+  std::vector<const Hook*> hooks;
+  for (const InsertionCommand& command : *snapshot->commands) {
+    // The network's module holds a hook with state once more, and so does a gradient's tap.
+    const bool held_again =
+        command.hook->has_state() || command.point.kind == PointKind::kModuleBackward;
+    if (const auto found = others.extract(command.hook.get());
+        found && found.mapped() <= (held_again ? 1 : 0)) {
+      hooks.push_back(command.hook.get());
+    }
+  }
+  return hooks;
 }
 
 std::vector<std::pair<std::string, std::shared_ptr<Hook>>> InstalledHooks::modules() const {

@@ -29,8 +29,13 @@ class InstalledHooks {
   void remove(const InsertionPoint& point, const std::string& name,
               Detach detach = Detach::kYes) const;
 
-  /// Each hook that has parameters or buffers, under its key below `netfold.` in the network's state.
+  /// Each hook that has parameters or buffers, under its key below `netfold.` in the network's
+  /// state.
   std::vector<std::pair<std::string, std::shared_ptr<Hook>>> modules() const;
+
+  /// The hooks that would be destroyed with the network, for a garbage collector. Empty while a
+  /// fork or a forward holds them too. It calls nothing of the model's.
+  std::vector<const Hook*> held_alone() const;
 
  private:
   std::shared_ptr<detail::NetworkState> state_;

@@ -36,24 +36,27 @@ T convert_argument(const c10::IValue& value, size_t index) {
       return value.isNone() ? T() : T(convert_argument<typename T::value_type>(value, index));
     } else if constexpr (std::same_as<T, at::Tensor>) {
       return value.isNone() ? at::Tensor() : value.toTensor();
-    } else if constexpr (std::same_as<T, bool> ||
-                         (std::is_constructible_v<c10::IValue, T> && !std::is_trivially_copyable_v<T>)) {
+    } else if constexpr (std::same_as<T, bool> || (std::is_constructible_v<c10::IValue, T> &&
+                                                   !std::is_trivially_copyable_v<T>)) {
       // That leaves out views such as ArrayRef, which would have nothing to point at.
       return value.to<T>();
     }
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the next line says it better.
   }
-  throw Error("wrap", "argument " + std::to_string(index) + " of the example is " + value.tagKind() +
-                          ", but forward takes " + c10::demangle_type<T>() +
+  throw Error("wrap", "argument " + std::to_string(index) + " of the example is " +
+                          value.tagKind() + ", but forward takes " + c10::demangle_type<T>() +
                           ". For a type of your own, give WrapOptions::forward_fn.");
 }
 
 template <typename Module, typename Parameters, size_t... I>
 bool try_forward(Module& module, NumberedForward& forward, const Example& example,
                  std::index_sequence<I...> /*count*/) {
-  if constexpr (requires { module.forward(std::declval<std::tuple_element_t<I, Parameters>&>()...); }) {
+  if constexpr (requires {
+                  module.forward(std::declval<std::tuple_element_t<I, Parameters>&>()...);
+                }) {
     if (example.args.size() == sizeof...(I)) {
-      std::tuple arguments{convert_argument<std::tuple_element_t<I, Parameters>>(example.args[I], I)...};
+      std::tuple arguments{
+          convert_argument<std::tuple_element_t<I, Parameters>>(example.args[I], I)...};
       forward.outputs_of([&] { return module.forward(std::get<I>(arguments)...); });
       return true;
     }
@@ -66,7 +69,9 @@ void call_forward(Module& module, NumberedForward& forward, const Example& examp
   using Parameters = typename decltype(forward_parameters<Module>())::type;
   // Default arguments are not part of a signature, so each count is tried.
   const bool called = [&]<size_t... Count>(std::index_sequence<Count...>) {
-    return (try_forward<Module, Parameters>(module, forward, example, std::make_index_sequence<Count + 1>()) || ...);
+    return (try_forward<Module, Parameters>(module, forward, example,
+                                            std::make_index_sequence<Count + 1>()) ||
+            ...);
   }(std::make_index_sequence<std::tuple_size_v<Parameters>>());
   if (!called) {
     throw Error("wrap", "the model's forward cannot be called with the example's " +

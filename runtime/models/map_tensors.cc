@@ -20,7 +20,8 @@ c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
   }
   if (value.isList()) {
     c10::impl::GenericList items(value.toList().elementType());
-    std::ranges::for_each(value.toListRef(), [&](const auto& item) { items.push_back(mapped(item)); });
+    std::ranges::for_each(value.toListRef(),
+                          [&](const auto& item) { items.push_back(mapped(item)); });
     return changed ? c10::IValue(items) : value;
   }
   if (value.isGenericDict()) {

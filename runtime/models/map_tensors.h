@@ -31,8 +31,9 @@ constexpr bool holds_tensors() {
     return []<size_t... I>(std::index_sequence<I...>) {
       return (holds_tensors<std::remove_cv_t<std::tuple_element_t<I, T>>>() || ...);
     }(std::make_index_sequence<std::tuple_size_v<T>>());
-  } else if constexpr (requires(T& value) { value.has_value(), *value; } ||
-                       requires(T& value) { value.begin(), value.clear(); }) {
+  } else if constexpr (
+      requires(T& value) { value.has_value(), *value; } ||
+      requires(T& value) { value.begin(), value.clear(); }) {
     if constexpr (requires { typename T::value_type; }) {
       return holds_tensors<typename T::value_type>();
     }

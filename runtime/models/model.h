@@ -23,8 +23,8 @@ class Model {
 
   virtual bool is_training() const = 0;
   virtual void train(bool on) = 0;
-  /// Returns a function that puts back every module's mode, and whatever else of the front end's own
-  /// a forward may change.
+  /// Returns a function that puts back every module's mode, and whatever else of the front end's
+  /// own a forward may change.
   virtual std::function<void()> save_state() = 0;
 
   /// A copy that shares no tensor with `example`.

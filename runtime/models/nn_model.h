@@ -7,7 +7,8 @@ namespace netfold::detail {
 /// Adds `root` and all that it holds to the empty `tree`.
 ModuleTree describe(const torch::nn::Module& root, ModuleTree tree);
 
-/// Throws an Error that lists the nearest names if `tree`, which describes `root`, has no such module.
+/// Throws an Error that lists the nearest names if `tree`, which describes `root`, has no such
+/// module.
 std::shared_ptr<torch::nn::Module> find_submodule(const std::shared_ptr<torch::nn::Module>& root,
                                                   const ModuleTree& tree, const std::string& name);
 

@@ -16,7 +16,8 @@ using ::testing::UnorderedElementsAre;
 using torch::Tensor;
 
 Config algorithm(const std::string& name, const std::string& keys = "") {
-  return Config::parse(R"({"compression": {"algorithm": ")" + name + '"' + (keys.empty() ? "" : ",") + keys + "}}");
+  return Config::parse(R"({"compression": {"algorithm": ")" + name + '"' +
+                       (keys.empty() ? "" : ",") + keys + "}}");
 }
 Config int8(const std::string& keys = "") { return algorithm("quantization", keys); }
 const std::string kMinMax = R"("initializer": {"range": {"type": "min_max"}})";
@@ -42,7 +43,8 @@ Tensor round_activation(const Tensor& x, const Tensor& calibration) {
 }
 Tensor round_weight(const Tensor& w) {
   return torch::fake_quantize_per_channel_affine(w, w.detach().abs().flatten(1).amax(1) / 127,
-                                                 torch::zeros({w.size(0)}, torch::kInt), 0, -127, 127);
+                                                 torch::zeros({w.size(0)}, torch::kInt), 0, -127,
+                                                 127);
 }
 
 struct ForkImpl : torch::nn::Module {
@@ -100,7 +102,8 @@ TEST_F(CompressTest, Int8EqualsPyTorchsFakeQuantizationInValuesAndGradients) {
   EXPECT_EQ(compress(net, int8(kMinMax), std::vector{x}).stage(), Stage::kFull);
 
   const Tensor y = net(x);
-  const Tensor expected = torch::conv2d(round_activation(x, x), round_weight(model->weight), model->bias);
+  const Tensor expected =
+      torch::conv2d(round_activation(x, x), round_weight(model->weight), model->bias);
   EXPECT_TRUE(y.allclose(expected, 1e-5, 1e-5));
   EXPECT_FALSE(y.allclose(model(x), 1e-4, 1e-4));
   EXPECT_TRUE(torch::autograd::grad({y.square().sum()}, {model->weight})[0].allclose(
@@ -117,7 +120,8 @@ TEST_F(CompressTest, QuantizersStayOutOfChainsAndAreSharedByConsumers) {
   EXPECT_THAT(hooked(net), UnorderedElementsAre(conv("stem", 0), conv("stem", 1), conv("left", 0),
                                                 conv("left", 1), conv("right", 0), conv("right", 1),
                                                 conv("head", 0), conv("head", 1)));
-  EXPECT_EQ(quantizer(net, "Fork/Conv2d[left]/conv2d_0", 0), quantizer(net, "Fork/Conv2d[right]/conv2d_0", 0));
+  EXPECT_EQ(quantizer(net, "Fork/Conv2d[left]/conv2d_0", 0),
+            quantizer(net, "Fork/Conv2d[right]/conv2d_0", 0));
   EXPECT_EQ(net.compressed_graph().size(), net.graph().size() + 7);
 }
 
@@ -126,7 +130,8 @@ TEST_F(CompressTest, EveryQuantizerRunsInTrainingAndWithAMaskThatWasNeverRecorde
   Mixed model;
   auto net = wrap(model, {x});
   compress(net, int8(), std::vector{x});
-  EXPECT_THAT(hooked(net), AllOf(Contains("Mixed/add_0:0"), Contains("Mixed/add_0:1"), Contains("Mixed/matmul_1:0")));
+  EXPECT_THAT(hooked(net), AllOf(Contains("Mixed/add_0:0"), Contains("Mixed/add_0:1"),
+                                 Contains("Mixed/matmul_1:0")));
 
   net->train();
   const Tensor mask = torch::tensor({0.0F, 0.0F, 0.0F, 0.0F, -INFINITY});
@@ -146,7 +151,8 @@ TEST_F(CompressTest, CalibrationRecordsThePathsThatItMeets) {
   auto net = wrap(model, {up});
   compress(net, int8(kMinMax), std::vector{up, -up});
   const Tensor both = torch::cat({up, -up});
-  const Tensor expected = torch::linear(round_activation(-up, both), round_weight(model->b->weight), model->b->bias);
+  const Tensor expected =
+      torch::linear(round_activation(-up, both), round_weight(model->b->weight), model->b->bias);
   EXPECT_TRUE(net(-up).allclose(expected, 1e-5, 1e-5));
   EXPECT_TRUE(net.unseen().empty());
 }
@@ -154,7 +160,8 @@ TEST_F(CompressTest, CalibrationRecordsThePathsThatItMeets) {
 TEST_F(CompressTest, LayersThatNoSampleReachesAreListed) {
   const Tensor up = torch::rand({1, 4});
   auto net = wrap(Branch(), {up}, {.more_examples = {-up}});
-  const auto rows = compress(net, int8(), std::vector{up}).statistics()["quantization"].tables.at("float");
+  const auto rows =
+      compress(net, int8(), std::vector{up}).statistics()["quantization"].tables.at("float");
   ASSERT_EQ(rows.size(), 1);
   EXPECT_EQ(rows[0].name, "Branch/Linear[b]/addmm_0");
   EXPECT_EQ(rows[0].note, "no calibration sample reached it");
@@ -184,9 +191,10 @@ TEST_F(CompressTest, ObeysPrecisionKeysAndSelectors) {
       "activations": {"ignored_scopes": ["head"]},
       "scope_overrides": {"weights": {"Fork/NNCFConv2d[left]": {"bits": 4, "per_channel": true}}})"),
            std::vector{x});
-  EXPECT_THAT(hooked(net), UnorderedElementsAre("Fork/Conv2d[stem]/conv2d_0:1", "Fork/Conv2d[left]/conv2d_0:0",
-                                                "Fork/Conv2d[left]/conv2d_0:1", "Fork/Conv2d[head]/conv2d_0:1",
-                                                "Fork/output_0:0"));
+  EXPECT_THAT(hooked(net),
+              UnorderedElementsAre("Fork/Conv2d[stem]/conv2d_0:1", "Fork/Conv2d[left]/conv2d_0:0",
+                                   "Fork/Conv2d[left]/conv2d_0:1", "Fork/Conv2d[head]/conv2d_0:1",
+                                   "Fork/output_0:0"));
   EXPECT_EQ(quantizer(net, "Fork/Conv2d[stem]/conv2d_0", 1)->grid().high, 63);
   EXPECT_EQ(quantizer(net, "Fork/Conv2d[head]/conv2d_0", 1)->scale().numel(), 1);
   EXPECT_EQ(quantizer(net, "Fork/Conv2d[left]/conv2d_0", 1)->grid().low, -7);
@@ -201,7 +209,8 @@ TEST_F(CompressTest, ConstantCalibrationDataWorks) {
     const Tensor x = torch::full({2, 4}, value);
     auto net = wrap(model, {x});
     compress(net, int8(), std::vector{x});
-    EXPECT_TRUE(net(x).allclose(torch::linear(x, round_weight(model->weight), model->bias), 1e-5, 1e-5));
+    EXPECT_TRUE(
+        net(x).allclose(torch::linear(x, round_weight(model->weight), model->bias), 1e-5, 1e-5));
   }
 }
 
@@ -216,31 +225,42 @@ TEST_F(CompressTest, BadInputIsNamedAndChangesNothing) {
     EXPECT_TRUE(model->is_training());
     EXPECT_TRUE(model->bn->running_mean.equal(mean));
   };
-  const auto with = [&](float value) { return std::vector{x, x.clone().index_put_({1, 0, 0, 0}, value)}; };
-  const auto names_the_place = AllOf(HasSubstr("sample 3 "), HasSubstr("Fork/Conv2d[stem]/conv2d_0"));
+  const auto with = [&](float value) {
+    return std::vector{x, x.clone().index_put_({1, 0, 0, 0}, value)};
+  };
+  const auto names_the_place =
+      AllOf(HasSubstr("sample 3 "), HasSubstr("Fork/Conv2d[stem]/conv2d_0"));
   fails(int8(), {}, HasSubstr("needs data"));
   fails(int8(), std::vector<Tensor>(), HasSubstr("is empty"));
   fails(int8(), with(NAN), AllOf(names_the_place, HasSubstr("NaN")));
   fails(int8(), with(INFINITY), AllOf(names_the_place, HasSubstr("infinity")));
-  fails(int8(), std::vector{x, torch::randn({1, 5, 6, 6})}, HasSubstr("sample 2 (float32[1, 5, 6, 6])"));
-  fails(int8(R"("wieghts": {})"), std::vector{x}, AllOf(HasSubstr("compression.wieghts"), HasSubstr("weights")));
+  fails(int8(), std::vector{x, torch::randn({1, 5, 6, 6})},
+        HasSubstr("sample 2 (float32[1, 5, 6, 6])"));
+  fails(int8(R"("wieghts": {})"), std::vector{x},
+        AllOf(HasSubstr("compression.wieghts"), HasSubstr("weights")));
   fails(int8(R"("weights": {"bits": 9})"), std::vector{x}, HasSubstr("compression.weights.bits"));
   fails(int8(R"("ignored_scopes": ["stme"])"), std::vector{x}, HasSubstr("Nearest: stem"));
   fails(int8(R"("ignored_scopes": ["*"])"), std::vector{x}, HasSubstr("finds no"));
   fails(algorithm("quantisation"), std::vector{x}, HasSubstr("quantization"));
-  fails(Config::parse(R"({"compression": [{"algorithm": "magnitude_sparsity"}, {"algorithm": "quantization"}]})"),
-        with(NAN), HasSubstr("NaN"));
+  fails(
+      Config::parse(
+          R"({"compression": [{"algorithm": "magnitude_sparsity"}, {"algorithm": "quantization"}]})"),
+      with(NAN), HasSubstr("NaN"));
 }
 
 TEST_F(CompressTest, SparsityFollowsItsScheduleAndLeavesTheWeightsAlone) {
   torch::nn::Linear model(torch::nn::LinearOptions(10, 1).bias(false));
-  const Tensor weight = torch::tensor({{5.0F, -1.0F, 9.0F, 2.0F, -7.0F, 3.0F, 10.0F, -4.0F, 8.0F, 6.0F}});
+  const Tensor weight =
+      torch::tensor({{5.0F, -1.0F, 9.0F, 2.0F, -7.0F, 3.0F, 10.0F, -4.0F, 8.0F, 6.0F}});
   model->weight.set_data(weight.clone());
   const Tensor x = torch::eye(10);
   auto net = wrap(model, {x});
-  const Controller controller = compress(net, algorithm("magnitude_sparsity", R"("sparsity_init": 0.2,
+  const Controller controller =
+      compress(net, algorithm("magnitude_sparsity", R"("sparsity_init": 0.2,
       "params": {"sparsity_target": 0.6, "sparsity_target_epoch": 2, "power": 1})"));
-  const auto removes = [&](float count) { return net(x).t().equal(weight * (weight.abs() > count)); };
+  const auto removes = [&](float count) {
+    return net(x).t().equal(weight * (weight.abs() > count));
+  };
   const torch::NoGradGuard no_grad;
   EXPECT_TRUE(removes(2));
   for (const float count : {2.0F, 4.0F, 6.0F, 6.0F}) {
@@ -261,7 +281,8 @@ TEST_F(CompressTest, MasksComeBeforeQuantizersWhateverTheOrderInTheFile) {
       {"algorithm": "quantization"}, {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5}]})"),
                                          std::vector{x});
   const Tensor masked = model->weight * (model->weight.abs() > model->weight.abs().median());
-  EXPECT_TRUE(net(x).allclose(torch::conv2d(round_activation(x, x), round_weight(masked)), 1e-5, 1e-5));
+  EXPECT_TRUE(
+      net(x).allclose(torch::conv2d(round_activation(x, x), round_weight(masked)), 1e-5, 1e-5));
   EXPECT_EQ(controller.children().size(), 2);
   const CostReport cost = net.cost();
   EXPECT_EQ(cost.parameters, 108);

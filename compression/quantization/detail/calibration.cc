@@ -15,8 +15,8 @@ struct Batch {
   int64_t samples = 1;
 };
 
-/// Stands where a quantizer will. It is pure as far as the network can tell, which has it called once
-/// for all its ports.
+/// Stands where a quantizer will. It is pure as far as the network can tell, which has it called
+/// once for all its ports.
 class Observer : public Hook {
  public:
   Observer(Placement placement, const RangeOptions& options, const Graph& graph, const Batch& batch)
@@ -64,8 +64,9 @@ class Observer : public Hook {
     } else if (batch_.samples > 1) {
       sample = absl::StrCat("the batch that starts at ", sample);
     }
-    throw Error("compress", absl::StrCat("in the calibration data, ", sample, " (counting from 0) brings ",
-                                         what, " to ", required_by_, "."));
+    throw Error("compress",
+                absl::StrCat("in the calibration data, ", sample, " (counting from 0) brings ",
+                             what, " to ", required_by_, "."));
   }
 
   const Batch& batch_;
@@ -81,14 +82,16 @@ class Calibration {
   }
 
   bool needs_data() const {
-    return std::ranges::any_of(observers_, [](const auto& each) { return !each->placement.is_weight; });
+    return std::ranges::any_of(observers_,
+                               [](const auto& each) { return !each->placement.is_weight; });
   }
   int64_t samples() const { return batch_.first_sample; }
 
   void observe(const Example& example) {
     batch_.samples = example.samples();
     if (!run(example)) {
-      std::ranges::for_each(observers_, [](const auto& observer) { observer->estimator.discard(); });
+      std::ranges::for_each(observers_,
+                            [](const auto& observer) { observer->estimator.discard(); });
       net_.record(example);
       plan();
       probe_.dry_run(example);
@@ -145,7 +148,8 @@ class Calibration {
     probe_ = net_.fork();
     for (Placement& placement : place_quantizers(graph, settings_)) {
       const GroupSettings& group = placement.is_weight ? settings_.weights : settings_.activations;
-      const auto observer = std::make_shared<Observer>(std::move(placement), group.range, graph, batch_);
+      const auto observer =
+          std::make_shared<Observer>(std::move(placement), group.range, graph, batch_);
       for (const PortId& port : observer->placement.ports) {
         const auto found = earlier.find(port);
         if (found != earlier.end() && found->second->placement.spec == observer->placement.spec) {
@@ -153,8 +157,9 @@ class Calibration {
           observer->device = found->second->device;
           observer->reads_infinity = observer->reads_infinity || found->second->reads_infinity;
         }
-        probe_.register_insertion_command({InsertionPoint::operator_pre(graph[port.node].address, port.port),
-                                           observer, priority::kQuantization});
+        probe_.register_insertion_command(
+            {InsertionPoint::operator_pre(graph[port.node].address, port.port), observer,
+             priority::kQuantization});
       }
       observers_.push_back(observer);
     }
@@ -189,7 +194,10 @@ std::vector<Calibrated> calibrate(Network& net, const QuantizationSettings& sett
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
-      rethrow_as_error("compress", absl::StrCat("the model failed on calibration sample ", calibration.samples()), example, error);
+      rethrow_as_error(
+          "compress",
+          absl::StrCat("the model failed on calibration sample ", calibration.samples()), example,
+          error);
     }
     progress.set(calibration.samples());
     return calibration.samples() < settings.samples;

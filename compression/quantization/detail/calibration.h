@@ -13,8 +13,9 @@ struct Calibrated {
   at::Device device = at::kCPU;
 };
 
-/// Places quantizers and finds their ranges in one pass over `data`, recording in `net` the new paths
-/// that it meets. Throws an Error for data that is missing, empty or not finite.
-std::vector<Calibrated> calibrate(Network& net, const QuantizationSettings& settings, const Data& data);
+/// Places quantizers and finds their ranges in one pass over `data`, recording in `net` the new
+/// paths that it meets. Throws an Error for data that is missing, empty or not finite.
+std::vector<Calibrated> calibrate(Network& net, const QuantizationSettings& settings,
+                                  const Data& data);
 
 }  // namespace netfold::detail

@@ -8,7 +8,8 @@ namespace {
 
 bool is_contraction(Metatype type) {
   return is_a(type, Metatype::kConvolution) || is_a(type, Metatype::kProduct) ||
-         type == Metatype::kAttention || type == Metatype::kRecurrent || type == Metatype::kEmbedding;
+         type == Metatype::kAttention || type == Metatype::kRecurrent ||
+         type == Metatype::kEmbedding;
 }
 
 uint64_t hash_of(const QuantizerSpec& spec) {
@@ -27,7 +28,8 @@ class Placer {
       learn(node);
       const bool wanted = is_contraction(node.metatype) || facts_[id].joins_integers ||
                           (node.metatype == Metatype::kOutput && settings_.quantize_outputs);
-      for (int32_t port = 0; node.runs_in_eval && wanted && std::cmp_less(port, node.ports.size()); ++port) {
+      for (int32_t port = 0; node.runs_in_eval && wanted && std::cmp_less(port, node.ports.size());
+           ++port) {
         place(node, port);
       }
     }
@@ -51,7 +53,8 @@ class Placer {
     bool one_origin = true;
     std::optional<NodeId> origin;
     for (const Edge& edge : node.edges) {
-      if (!edge.carried && node.ports[edge.port].weight == kNoWeight && graph_[edge.producer].runs_in_eval) {
+      if (!edge.carried && node.ports[edge.port].weight == kNoWeight &&
+          graph_[edge.producer].runs_in_eval) {
         const Facts& before = facts_[edge.producer];
         fed_by_convolution = fed_by_convolution || before.from_convolution;
         one_origin = one_origin && origin.value_or(before.origin) == before.origin;
@@ -64,9 +67,10 @@ class Placer {
     if (elementwise && origin && one_origin) {
       facts.origin = *origin;  // Such as x * sigmoid(x): one activation, however it is spelled.
     }
-    const bool keeps_integers = elementwise || is_a(type, Metatype::kPool) || type == Metatype::kBatchNorm ||
-                                type == Metatype::kConcatenate || type == Metatype::kResize ||
-                                type == Metatype::kView || type == Metatype::kReduction;
+    const bool keeps_integers = elementwise || is_a(type, Metatype::kPool) ||
+                                type == Metatype::kBatchNorm || type == Metatype::kConcatenate ||
+                                type == Metatype::kResize || type == Metatype::kView ||
+                                type == Metatype::kReduction;
     const bool has_channels = !node.outputs.empty() && !node.edges.empty();
     facts.from_convolution = is_a(type, Metatype::kConvolution) ||
                              (fed_by_convolution && keeps_integers && has_channels &&
@@ -75,8 +79,10 @@ class Placer {
       return port.operand && port.floating && port.weight == kNoWeight;
     };
     const auto activations = std::ranges::count_if(node.ports, is_activation);
-    const bool joins = (type == Metatype::kAdd || type == Metatype::kMultiply) && activations == 2 && !one_origin;
-    const bool averages = (type == Metatype::kAveragePool || type == Metatype::kReduction) && activations == 1;
+    const bool joins =
+        (type == Metatype::kAdd || type == Metatype::kMultiply) && activations == 2 && !one_origin;
+    const bool averages =
+        (type == Metatype::kAveragePool || type == Metatype::kReduction) && activations == 1;
     facts.joins_integers = fed_by_convolution && (joins || averages) && !feeds_normalization(node);
   }
 
@@ -96,7 +102,8 @@ class Placer {
   bool reads_model_input(const Node& node, int32_t port) const {
     return std::ranges::any_of(node.edges, [&](const Edge& edge) {
       const Node* source = &graph_[edge.producer];
-      while (is_transparent(source->metatype) && !source->edges.empty() && !source->edges[0].carried) {
+      while (is_transparent(source->metatype) && !source->edges.empty() &&
+             !source->edges[0].carried) {
         source = &graph_[source->edges[0].producer];
       }
       return edge.port == port && source->metatype == Metatype::kInput;
@@ -108,7 +115,8 @@ class Placer {
     if (!port.floating || !(port.operand || node.metatype == Metatype::kOutput)) {
       return;
     }
-    // A weight without output channels is a bias or a vector, unless it is a first state or a query.
+    // A weight without output channels is a bias or a vector, unless it is a first state or a
+    // query.
     const bool is_weight = port.channel_axis.has_value();
     if (!is_weight && port.weight != kNoWeight && port.shape.size() < 2) {
       return;

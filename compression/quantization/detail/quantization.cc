@@ -56,20 +56,23 @@ class Builder : public AlgorithmBuilder {
     std::map<NodeId, std::string> reasons = unplaced_weights(graph);
     for (const auto& [placement, range, reason, device] : results) {
       if (!range) {
-        std::ranges::for_each(placement.ports, [&](const PortId& port) { reasons.emplace(port.node, reason); });
+        std::ranges::for_each(placement.ports,
+                              [&](const PortId& port) { reasons.emplace(port.node, reason); });
         continue;
       }
       const auto quantizer = std::make_shared<Quantizer>(placement.spec, *range, device);
       for (const auto& [node, port] : placement.ports) {
-        draft.register_insertion_command(
-            {InsertionPoint::operator_pre(graph[node].address, port), quantizer, priority(), "quantizer"});
+        draft.register_insertion_command({InsertionPoint::operator_pre(graph[node].address, port),
+                                          quantizer, priority(), "quantizer"});
       }
       const auto& [node, port] = placement.ports[0];
-      algorithm->installed.push_back({graph[node].address + ":" + std::to_string(port), quantizer, placement.is_weight});
+      algorithm->installed.push_back(
+          {graph[node].address + ":" + std::to_string(port), quantizer, placement.is_weight});
     }
     if (algorithm->installed.empty()) {
-      throw Error("compress", "quantization finds no floating-point convolution, product, embedding "
-                              "or recurrent layer outside the ignored scopes.");
+      throw Error("compress",
+                  "quantization finds no floating-point convolution, product, embedding "
+                  "or recurrent layer outside the ignored scopes.");
     }
     for (const auto& [node, reason] : reasons) {
       algorithm->in_float.push_back({graph[node].address, {}, reason});
@@ -82,8 +85,9 @@ class Builder : public AlgorithmBuilder {
     std::map<NodeId, std::string> reasons;
     for (const Node& node : graph.nodes()) {
       const auto reads = [&](auto test) { return std::ranges::any_of(node.ports, test); };
-      if (node.metatype == Metatype::kUnknown &&
-          reads([](const Port& port) { return port.weight != kNoWeight && port.shape.size() > 1; })) {
+      if (node.metatype == Metatype::kUnknown && reads([](const Port& port) {
+            return port.weight != kNoWeight && port.shape.size() > 1;
+          })) {
         reasons[node.id] = "the operator table has no entry for " + node.op;
       } else if (!reads([](const Port& port) { return port.channel_axis.has_value(); })) {
         continue;

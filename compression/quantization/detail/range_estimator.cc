@@ -79,9 +79,12 @@ void RangeEstimator::merge(const RangeEstimator& other) {
   for (size_t i = 0; i < channels_.size(); ++i) {
     Channel& ours = channels_[i];
     const Channel& theirs = other.channels_[i];
-    ours = {std::min(ours.min, theirs.min), std::max(ours.max, theirs.max),
-            ours.sum_of_minima + theirs.sum_of_minima, ours.sum_of_maxima + theirs.sum_of_maxima,
-            ours.sum + theirs.sum, ours.sum_of_squares + theirs.sum_of_squares,
+    ours = {std::min(ours.min, theirs.min),
+            std::max(ours.max, theirs.max),
+            ours.sum_of_minima + theirs.sum_of_minima,
+            ours.sum_of_maxima + theirs.sum_of_maxima,
+            ours.sum + theirs.sum,
+            ours.sum_of_squares + theirs.sum_of_squares,
             ours.count + theirs.count};
   }
   observations_ += other.observations_;
@@ -97,7 +100,8 @@ Range RangeEstimator::range() const {
       max = channel.sum_of_maxima / static_cast<double>(observations_);
     } else if (options_.method == RangeMethod::kThreeSigma) {
       const double mean = channel.sum / channel.count;
-      const double spread = 3 * std::sqrt(std::max(channel.sum_of_squares / channel.count - mean * mean, 0.0));
+      const double spread =
+          3 * std::sqrt(std::max(channel.sum_of_squares / channel.count - mean * mean, 0.0));
       min = std::max(min, mean - spread);
       max = std::min(max, mean + spread);
     }

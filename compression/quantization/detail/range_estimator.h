@@ -16,7 +16,8 @@ struct RangeOptions {
   RangeMethod method = RangeMethod::kMinMax;
 };
 
-/// Streams the tensors at one quantizer into a range, in memory that does not grow with their number.
+/// Streams the tensors at one quantizer into a range, in memory that does not grow with their
+/// number.
 class RangeEstimator {
  public:
   RangeEstimator(RangeOptions options, std::optional<int64_t> axis)

@@ -44,9 +44,9 @@ Precision GroupSettings::precision_at(const Node& node) const {
 
 QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
   const ConfigSection& section = setup.section;
-  section.allow(AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
-                                      "quantize_inputs", "quantize_outputs", "overflow_fix",
-                                      "initializer"}));
+  section.allow(
+      AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
+                            "quantize_inputs", "quantize_outputs", "overflow_fix", "initializer"}));
   section.child("scope_overrides").allow({"weights", "activations"});
   section.child("initializer").allow({"range"});
   const bool symmetric = section.choice("preset", false, {{"performance", true}, {"mixed", false}});
@@ -63,12 +63,13 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
   range.allow({"num_init_samples", "type"});
   samples = range.integer("num_init_samples", kDefaultSamples, {.min = 1});
   using enum RangeMethod;
-  std::tie(weights.range.method, activations.range.method) = range.choice<std::pair<RangeMethod, RangeMethod>>(
-      "type", {kMinMax, kMeanMinMax},
-      {{"min_max", {kMinMax, kMinMax}},
-       {"mean_min_max", {kMeanMinMax, kMeanMinMax}},
-       {"mixed_min_max", {kMinMax, kMeanMinMax}},
-       {"threesigma", {kThreeSigma, kThreeSigma}}});
+  std::tie(weights.range.method, activations.range.method) =
+      range.choice<std::pair<RangeMethod, RangeMethod>>(
+          "type", {kMinMax, kMeanMinMax},
+          {{"min_max", {kMinMax, kMinMax}},
+           {"mean_min_max", {kMeanMinMax, kMeanMinMax}},
+           {"mixed_min_max", {kMinMax, kMeanMinMax}},
+           {"threesigma", {kThreeSigma, kThreeSigma}}});
 }
 
 }  // namespace netfold::detail

@@ -23,10 +23,12 @@ struct Settings {
 Settings read_settings(const ConfigSection& section) {
   const ConfigSection params = section.child("params");
   section.allow(AlgorithmSetup::keys({"params"}), SparsitySchedule::keys());
-  params.allow({"weight_importance", "sparsity_level_setting_mode"}, SparsitySchedule::params_keys());
+  params.allow({"weight_importance", "sparsity_level_setting_mode"},
+               SparsitySchedule::params_keys());
   return {SparsitySchedule(section),
-          params.choice("weight_importance", WeightImportance::kNormedAbs,
-                        {{"abs", WeightImportance::kAbs}, {"normed_abs", WeightImportance::kNormedAbs}}),
+          params.choice(
+              "weight_importance", WeightImportance::kNormedAbs,
+              {{"abs", WeightImportance::kAbs}, {"normed_abs", WeightImportance::kNormedAbs}}),
           params.choice("sparsity_level_setting_mode", true, {{"global", true}, {"local", false}})};
 }
 
@@ -38,7 +40,8 @@ std::vector<WeightId> sparsifiable(const Network& net, const Reach& reach) {
   for (const Node& node : graph.nodes()) {
     for (const Port& port : node.ports) {
       if (node.runs_in_eval && port.channel_axis && port.floating &&
-          tree->weights()[port.weight].is_parameter && tree->weights()[port.weight].tensor.dim() > 1) {
+          tree->weights()[port.weight].is_parameter &&
+          tree->weights()[port.weight].tensor.dim() > 1) {
         allowed.try_emplace(port.weight, true).first->second &= reach.includes(node);
       }
     }
@@ -102,8 +105,8 @@ class MagnitudeSparsity : public Algorithm {
       total += size;
       removed += zeros;
     }
-    statistics.values = {{"level", level_}, {"sparsity", removed / total},
-                         {"target", settings_.schedule.target()}};
+    statistics.values = {
+        {"level", level_}, {"sparsity", removed / total}, {"target", settings_.schedule.target()}};
     return statistics;
   }
 
@@ -157,12 +160,14 @@ class Builder : public AlgorithmBuilder {
     for (const WeightId id : sparsifiable(draft, reach_)) {
       const WeightInfo& weight = tree->weights()[id];
       const auto mask = std::make_shared<Mask>(at::ones_like(weight.tensor, at::kBool));
-      draft.register_insertion_command({InsertionPoint::weight(weight.name), mask, priority(), "mask"});
+      draft.register_insertion_command(
+          {InsertionPoint::weight(weight.name), mask, priority(), "mask"});
       layers.push_back({weight.name, mask});
     }
     if (layers.empty()) {
-      throw Error("compress", "magnitude_sparsity finds no weight of a convolution, product, "
-                              "embedding or recurrent layer outside the ignored scopes.");
+      throw Error("compress",
+                  "magnitude_sparsity finds no weight of a convolution, product, "
+                  "embedding or recurrent layer outside the ignored scopes.");
     }
     return std::make_shared<MagnitudeSparsity>(settings_, draft.model(), std::move(layers));
   }

@@ -68,8 +68,9 @@ class Planner {
   void add_to_module(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
     const ModuleId id = points_.tree.find_module(command.point.address);
     if (id == kNoModule) {
-      throw Error("Network", "the model no longer has " + command.point.address + ", where the hook \"" +
-                                 command.name + "\" is installed. Remove the hook first.");
+      throw Error("Network", "the model no longer has " + command.point.address +
+                                 ", where the hook \"" + command.name +
+                                 "\" is installed. Remove the hook first.");
     }
     const bool pre = command.point.kind == PointKind::kModulePre;
     plan_.modules.resize(points_.tree.modules().size());

@@ -46,11 +46,13 @@ at::Tensor HookRunner::run_site(const Site& site, const at::Tensor& tensor, cons
     }
     return shared.result;
   }
-  if (!shared.activation || shared.activation->_unsafe_get_target() != tensor.unsafeGetTensorImpl() ||
+  if (!shared.activation ||
+      shared.activation->_unsafe_get_target() != tensor.unsafeGetTensorImpl() ||
       shared.call != info.call || shared.with_gradient != with_gradient) {
     shared = {};
-    shared = {{}, WeakTensor(tensor.getIntrusivePtr()), info.call, with_gradient, site.uses,
-              call(site, tensor, fate)};
+    shared = {{},        WeakTensor(tensor.getIntrusivePtr()),
+              info.call, with_gradient,
+              site.uses, call(site, tensor, fate)};
   }
   return --shared.uses_left > 0 ? shared.result : std::exchange(shared, {}).result;
 }

@@ -34,7 +34,8 @@ class HookRunner {
     at::Tensor result;
   };
 
-  at::Tensor run_site(const Site& site, const at::Tensor& tensor, const TensorInfo& info, Fate fate);
+  at::Tensor run_site(const Site& site, const at::Tensor& tensor, const TensorInfo& info,
+                      Fate fate);
   at::Tensor call(const Site& site, const at::Tensor& tensor, Fate fate) const;
 
   std::vector<Shared> shared_;

@@ -32,18 +32,21 @@ std::vector<std::string> names_of(const Items& items, Name name) {
 void check_operator(const Graph& graph, const InsertionPoint& point, std::string_view function) {
   const Node* node = graph.find(point.address);
   if (node == nullptr) {
-    throw Error(function, "no node has the address \"" + point.address + "\"." +
-                              nearest_names(point.address, names_of(graph.nodes(), &Node::address)));
+    throw Error(function,
+                "no node has the address \"" + point.address + "\"." +
+                    nearest_names(point.address, names_of(graph.nodes(), &Node::address)));
   }
   if (reshapes_in_place(*node)) {
-    throw Error(function, point.address + " changes a shape in place and cannot take hooks. Use the "
-                                          "operator before or after it.");
+    throw Error(function, point.address +
+                              " changes a shape in place and cannot take hooks. Use the "
+                              "operator before or after it.");
   }
   const std::vector<int> ports = ports_of(*node, point.kind);
   if (!std::ranges::binary_search(ports, point.port)) {
     const char* noun = point.kind == PointKind::kOperatorPre ? "input port" : "output";
-    throw Error(function, absl::StrCat(point.address, " has no ", noun, " ", point.port, ". It has ",
-                                       ports.empty() ? "none" : absl::StrJoin(ports, ", "), "."));
+    throw Error(function,
+                absl::StrCat(point.address, " has no ", noun, " ", point.port, ". It has ",
+                             ports.empty() ? "none" : absl::StrJoin(ports, ", "), "."));
   }
 }
 
@@ -95,7 +98,8 @@ InsertionPoint Points::resolve(const InsertionPoint& point, std::string_view fun
         guesses_scopes
             ? "\" is no weighted layer, so netfold cannot see where its calls begin and end. Make "
               "`netfold::ModuleScope scope(*this);` the first line of its forward, or hook"
-            : "\" was not called in any recording. Give net.record an example that calls it, or hook";
+            : "\" was not called in any recording. Give net.record an example that calls it, or "
+              "hook";
     throw Error(function, "\"" + point.address + why + " an operator instead. Nearest: " +
                               nearest_operators(graph, module.scope) + ".");
   }

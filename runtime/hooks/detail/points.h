@@ -25,7 +25,8 @@ struct Points {
   bool announced(ModuleId module) const;
 };
 
-/// The scopes of the modules that own weights. A selector may name one although no recording ran it.
+/// The scopes of the modules that own weights. A selector may name one although no recording ran
+/// it.
 std::vector<Scope> weighted_scopes(const ModuleTree& tree);
 
 }  // namespace netfold::detail

@@ -17,8 +17,9 @@ void SeveredViews::add(const at::Tensor& base, bool base_outlives, const at::Ten
     next_sweep_ = 2 * links_.size() + 64;
   }
   const auto link = [&](const at::Tensor& from, bool outlives, const at::Tensor& to) {
-    Side& side = links_.try_emplace(storage_of(from), Side{weak_storage(from), outlives, false, where, {}})
-                     .first->second;
+    Side& side =
+        links_.try_emplace(storage_of(from), Side{weak_storage(from), outlives, false, where, {}})
+            .first->second;
     if (side.others.empty() || side.others.back() != storage_of(to)) {
       side.others.push_back(storage_of(to));
     }

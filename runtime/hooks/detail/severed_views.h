@@ -10,7 +10,8 @@ class SeveredViews {
  public:
   bool empty() const { return links_.empty(); }
   /// `base_outlives` says that the base is a weight or the caller's, so it is always read again.
-  void add(const at::Tensor& base, bool base_outlives, const at::Tensor& view, std::string_view where);
+  void add(const at::Tensor& base, bool base_outlives, const at::Tensor& view,
+           std::string_view where);
   void check_read(const at::Tensor& tensor) const;
   void note_write(const at::Tensor& tensor);
 

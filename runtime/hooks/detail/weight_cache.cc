@@ -18,7 +18,9 @@ namespace {
 
 namespace cow = c10::impl::cow;
 
-int64_t version_of(const at::Tensor& tensor) { return tensor.is_inference() ? 0 : tensor._version(); }
+int64_t version_of(const at::Tensor& tensor) {
+  return tensor.is_inference() ? 0 : tensor._version();
+}
 
 std::shared_ptr<const Stamp::Mark> mark(const at::Tensor& tensor) {
   static std::mutex mutex;

@@ -13,9 +13,9 @@ bool same_view(const at::Tensor& a, const at::Tensor& b);
 
 /// Proof that a tensor has not been written since.
 ///
-/// The version counter is not enough: writes through `.data` and fused optimizers leave it alone. So
-/// the storage is marked copy-on-write with no other holder. Reads keep that mark, and whatever asks
-/// for a writable pointer removes it without a copy.
+/// The version counter is not enough: writes through `.data` and fused optimizers leave it alone.
+/// So the storage is marked copy-on-write with no other holder. Reads keep that mark, and whatever
+/// asks for a writable pointer removes it without a copy.
 class Stamp {
  public:
   /// Nothing for memory that can change behind LibTorch's back: shared with NumPy or another

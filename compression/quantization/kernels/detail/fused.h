@@ -15,7 +15,10 @@ inline QuantizerView view_quantizer(const at::Tensor& scale, const at::Tensor& z
                                     const Grid& grid) {
   return {scale.const_data_ptr<float>(),
           zero_point.defined() ? zero_point.const_data_ptr<float>() : nullptr,
-          static_cast<float>(grid.low), static_cast<float>(grid.high), kSmallestScale, grid.unit};
+          static_cast<float>(grid.low),
+          static_cast<float>(grid.high),
+          kSmallestScale,
+          grid.unit};
 }
 
 /// Uninitialised memory with the type and layout of `dense`, allocated without the dispatcher.

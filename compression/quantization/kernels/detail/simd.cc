@@ -25,8 +25,9 @@ HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
 
 template <class Strip>
 HWY_INLINE Vector used_scale(Strip strip, const QuantizerView& quantizer) {
-  return at_least(hn::Mul(hn::Abs(strip.parameter(quantizer.scale)), hn::Set(kFloats, quantizer.unit)),
-                  hn::Set(kFloats, quantizer.smallest_scale));
+  return at_least(
+      hn::Mul(hn::Abs(strip.parameter(quantizer.scale)), hn::Set(kFloats, quantizer.unit)),
+      hn::Set(kFloats, quantizer.smallest_scale));
 }
 
 template <class Strip>

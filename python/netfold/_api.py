@@ -1,0 +1,130 @@
+"""The package's functions."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from netfold import _C, _bound, _torch
+from netfold._containers import WrapInputs, to_form
+from netfold._model import Adapter
+from netfold._network import Network
+
+ConfigSource = _C.Config | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def _names(names: str | type | Iterable[str | type]) -> list[str]:
+    listed = [names] if isinstance(names, str | type) else names
+    return [name.__name__ if isinstance(name, type) else name for name in listed]
+
+
+def _check_model(model: object) -> None:
+    if isinstance(model, Network):
+        raise _C.Error("[wrap] the model is a network already. Compress it, or wrap net.wrapped.")
+    if not isinstance(model, nn.Module):
+        hint = " Wrap program.module()." if hasattr(model, "graph_signature") else ""
+        raise _C.Error(
+            f"[wrap] the model must be an nn.Module, not a {type(model).__name__}.{hint}"
+        )
+    if "netfold" in model._modules:
+        raise _C.Error(
+            '[wrap] the model has a submodule "netfold", where a network keeps its hooks.'
+        )
+
+
+def wrap(
+    model: nn.Module,
+    example: Any,
+    *,
+    more_examples: Iterable[Any] = (),
+    ignored_scopes: str | Sequence[str] = (),
+    target_scopes: str | Sequence[str] = (),
+    iteration_scopes: str | type | Sequence[str | type] = (),
+    fold_loops: bool = True,
+    comparators: Sequence[_C.Comparator] = (),
+    forward_fn: Callable[..., Any] | None = None,
+    wrap_inputs: WrapInputs | None = None,
+    on_recorded: Callable[[_C.Graph], None] | None = None,
+) -> Network:
+    """Records the model's graph, and returns a network that shares its weights.
+
+    An example is a tensor, a tuple of positional arguments or a mapping of keyword arguments. The
+    model's weights and modes and the random generator stay as they were, also if this raises.
+
+    Args:
+        more_examples: Further inputs, for paths that the first does not take.
+        ignored_scopes: Selectors for what algorithms leave alone.
+        target_scopes: Selectors for all that algorithms may touch.
+        iteration_scopes: Classes of modules whose calls are the passes of a loop.
+        fold_loops: Also folds loops that are not marked.
+        comparators: Where shapes split nodes; see `compare_shapes`.
+        forward_fn: `forward_fn(model, *args, **kwargs)` drives the model on an example, where one
+            call will not do.
+        wrap_inputs: `wrap_inputs(value, fn)` is given each argument and result of a type that
+            netfold does not know. It returns the value with each tensor `t` in it as `fn(t)`.
+        on_recorded: Called with the graph after each recording.
+    """
+    model = _bound.unbind(model)
+    _check_model(model)
+    _torch.install()
+    adapter = Adapter(model, forward_fn, wrap_inputs)
+    core = _C.Network(
+        adapter,
+        [to_form(each) for each in (example, *more_examples)],
+        _names(ignored_scopes),
+        _names(target_scopes),
+        _names(iteration_scopes),
+        fold_loops,
+        list(comparators),
+        on_recorded,
+    )
+    return Network._present(adapter, core)
+
+
+def _load(config: ConfigSource) -> _C.Config:
+    if isinstance(config, _C.Config):
+        return config
+    if not isinstance(config, Mapping):
+        return _C.Config.load(config)
+    # Other top-level keys are the training script's and may hold anything. In netfold's own, a value
+    # that JSON lacks arrives as text and is refused by its path.
+    return _C.Config.parse(json.dumps(dict(config), default=repr, skipkeys=True))
+
+
+def compress(
+    net: Network,
+    config: ConfigSource,
+    data: Iterable[Any] | None = None,
+    *,
+    transform: Callable[[Any], Any] | None = None,
+) -> _C.Controller:
+    """Applies the configuration's algorithms to `net`. After an error, `net` is as it was.
+
+    Args:
+        config: A path, a dict or a `Config`.
+        data: Examples to calibrate on.
+        transform: Maps an item of `data` to an example.
+    """
+    if not isinstance(net, Network):
+        raise _C.Error(
+            f"[compress] net is a {type(net).__name__}. Give it netfold.wrap(model, ...)."
+        )
+    if isinstance(data, torch.Tensor | Mapping):
+        raise _C.Error("[compress] data is one example, but must be several. Write [data].")
+
+    def forms() -> Iterable[Any]:
+        return (to_form(transform(item) if transform else item) for item in data)  # type: ignore[union-attr]
+
+    with net._changing_hooks():
+        return net._core.compress(_load(config), None if data is None else forms)
+
+
+def make_example(config: ConfigSource, device: torch.device | str = "cpu") -> Any:
+    """The example that the configuration's `input_info` describes."""
+    args, kwargs = _C.make_example(_load(config), torch.device(device))
+    if args and kwargs:
+        raise _C.Error("[make_example] give every entry of input_info a keyword, or none.")
+    return kwargs or tuple(args)

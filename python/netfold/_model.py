@@ -1,0 +1,119 @@
+"""What the C++ core needs of an nn.Module that only Python's reflection can give."""
+
+import functools
+import inspect
+import random
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from netfold import _C, _containers
+
+
+def forward_signature(module: nn.Module) -> inspect.Signature | None:
+    """None where Python cannot tell."""
+    if isinstance(module.forward, torch.ScriptMethod):
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return inspect.Signature(
+            [
+                inspect.Parameter(
+                    argument.name,
+                    kind,
+                    default=argument.default_value
+                    if argument.has_default_value()
+                    else inspect.Parameter.empty,
+                )
+                for argument in module.forward.schema.arguments[1:]
+                if argument.name.isidentifier()
+            ]
+        )
+    try:
+        return inspect.signature(module.forward)
+    except ValueError:
+        return None
+
+
+class Adapter:
+    """See PythonModel."""
+
+    copy_example = staticmethod(_containers.copy_example)
+
+    def __init__(
+        self,
+        module: nn.Module,
+        forward_fn: Callable[..., Any] | None,
+        wrap_inputs: _containers.WrapInputs | None,
+    ) -> None:
+        self.module = module
+        self.forward_fn = forward_fn
+        self.driver = functools.partial(forward_fn, module) if forward_fn else None
+        self.wrap_inputs = wrap_inputs
+        self.signature = forward_signature(module)
+        self.parameters = [
+            parameter.name
+            for parameter in (self.signature.parameters.values() if self.signature else ())
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        ]
+        # An exported program is one flat function over the weights of modules that it never calls.
+        self.guesses_scopes = isinstance(module, torch.fx.GraphModule) and not any(
+            node.op == "call_module" and node.target != "_guards_fn" for node in module.graph.nodes
+        )
+        self._switches_all = all(
+            type(each).train is nn.Module.train and "train" not in vars(each)
+            for each in module.modules()
+        )
+
+    def train(self, mode: bool) -> None:
+        if self._switches_all:
+            for module in _modules_of(self.module):
+                if module.training != mode:
+                    _set_mode(module, mode)
+            return
+        try:
+            self.module.train(mode)
+        except NotImplementedError:  # An exported program has only the mode it was exported in.
+            self.module.training = mode
+
+    def save_state(self) -> Callable[[], None]:
+        """Returns a function that puts back modes, attributes, buffers and `random`'s state."""
+        scripted = []
+        dicts = []
+        for module in _modules_of(self.module):
+            if isinstance(module, torch.jit.ScriptModule):
+                scripted.append(_C.save_script_state(module._c))
+                continue
+            attributes = vars(module)
+            dicts.append((attributes, attributes.copy()))
+            dicts.append((module._buffers, module._buffers.copy()))
+        generator = random.getstate()
+
+        def restore() -> None:
+            for current, saved in dicts:
+                # What the forward added, such as a lazily made table, may stay.
+                if len(current) == len(saved):
+                    current.update(saved)
+                elif "training" in saved:
+                    current["training"] = saved["training"]
+            for restore_script in reversed(scripted):
+                restore_script()
+            random.setstate(generator)
+
+        return restore
+
+
+def _modules_of(root: nn.Module) -> list[nn.Module]:
+    """As `root.modules()`, several times faster, and with shared modules once for each path."""
+    modules = [root]
+    for module in modules:
+        if module._modules:
+            modules.extend(filter(lambda child: child is not None, module._modules.values()))  # type: ignore[arg-type]
+    return modules
+
+
+def _set_mode(module: nn.Module, mode: bool) -> None:
+    if "training" in vars(module):
+        vars(module)["training"] = mode
+    else:
+        module.training = mode

@@ -1,0 +1,58 @@
+#include <netfold/runtime/detail/interceptor.h>
+
+#include "common.h"
+
+namespace netfold::python {
+namespace {
+
+void raise_error(py::handle type, const Error& error) {
+  try {
+    std::rethrow_if_nested(error);
+  } catch (py::error_already_set& cause) {
+    // The model's own exception becomes the cause, with its traceback.
+    const std::string_view text = error.what();
+    py::raise_from(cause, type.ptr(), std::string(text.substr(0, text.find("\n\nAt:\n"))).c_str());
+    return;
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its text is in the message.
+  }
+  py::set_error(type, error.what());
+}
+
+}  // namespace
+
+void bind_errors(py::module_& module) {
+  static const py::handle error =
+      py::exception<Error>(module, "Error", PyExc_RuntimeError).release();
+  static const py::handle unrecorded =
+      py::exception<UnrecordedPath>(module, "UnrecordedPath", error).release();
+  error.attr("__module__") = "netfold";
+  unrecorded.attr("__module__") = "netfold";
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      std::rethrow_exception(std::move(thrown));
+    } catch (Interrupt& interrupt) {
+      interrupt.error.restore();
+    } catch (const UnrecordedPath& caught) {
+      raise_error(unrecorded, caught);
+    } catch (const Error& caught) {
+      raise_error(error, caught);
+    } catch (const c10::Error& caught) {
+      py::set_error(PyExc_RuntimeError, caught.what_without_backtrace());
+    }
+  });
+  module.attr("NO_SYMBOLIC_TRACING") = detail::kNoSymbolicTracing;
+}
+
+}  // namespace netfold::python
+
+PYBIND11_MODULE(_C, module) {
+  using namespace netfold::python;
+  bind_errors(module);
+  bind_graph(module);
+  bind_cost(module);
+  bind_hooks(module);
+  bind_controller(module);
+  bind_network(module);
+  bind_module_calls(module);
+  bind_operators(module);
+}

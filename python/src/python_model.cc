@@ -1,0 +1,257 @@
+#include "python_model.h"
+
+#include <c10/util/ScopeExit.h>
+#include <netfold/runtime/detail/interceptor.h>
+#include <netfold/runtime/detail/script_runner.h>
+
+namespace netfold::python {
+namespace {
+
+thread_local const PythonModel* running_part = nullptr;
+
+/// One of a module's three dictionaries, and what it held.
+struct Listing {
+  py::dict dict;
+  std::vector<const void*> held;
+
+  /// Tensors are known by their TensorImpl, which the tree keeps alive.
+  static const void* identity(PyObject* value, bool tensors) {
+    return tensors && value != Py_None ? THPVariable_Unpack(value).unsafeGetTensorImpl()
+                                       : static_cast<const void*>(value);
+  }
+  bool tensors;
+
+  bool changed() const {
+    Py_ssize_t position = 0;
+    PyObject* value = nullptr;
+    auto known = held.begin();
+    while (PyDict_Next(dict.ptr(), &position, nullptr, &value) != 0) {
+      if (known == held.end() || *known++ != identity(value, tensors)) {
+        return true;
+      }
+    }
+    return known != held.end();
+  }
+};
+
+class Describer {
+ public:
+  explicit Describer(ModuleTree& tree) : tree_(tree) {}
+
+  void add(ModuleId parent, const std::string& field, py::object module) {
+    kept_.append(module);
+    if (py::isinstance(module, network_)) {
+      module = module.attr("wrapped");
+    }
+    if (const auto script = as_script(module)) {
+      detail::describe_script(tree_, parent, field, *script);
+      return;
+    }
+    const ModuleId id = tree_.add_module(parent, py::str(py::type::of(module).attr("__name__")),
+                                         field, module.ptr());
+    const py::dict attributes = module.attr("__dict__");
+    for (const bool parameters : {true, false}) {
+      for (const auto& [name, tensor] :
+           list(attributes[parameters ? "_parameters" : "_buffers"], true)) {
+        if (!tensor.is_none()) {
+          tree_.add_weight(id, py::str(name), THPVariable_Unpack(tensor.ptr()), parameters);
+        }
+      }
+    }
+    for (const auto& [name, child] : list(attributes["_modules"], false)) {
+      if (!child.is_none()) {
+        add(id, py::str(name), py::reinterpret_borrow<py::object>(child));
+      }
+    }
+  }
+
+  void watch() {
+    const py::capsule listings(new std::vector<Listing>(std::move(listings_)),
+                               [](void* held) { delete static_cast<std::vector<Listing>*>(held); });
+    kept_.append(listings);
+    tree_.watch([kept = Object(kept_), all = listings.get_pointer<std::vector<Listing>>()] {
+      const py::gil_scoped_acquire gil;
+      return std::ranges::any_of(*all, &Listing::changed);
+    });
+  }
+
+ private:
+  py::dict list(const py::dict& dict, bool tensors) {
+    Listing& listing = listings_.emplace_back(Listing{dict, {}, tensors});
+    for (const auto& [name, value] : dict) {
+      listing.held.push_back(Listing::identity(value.ptr(), tensors));
+    }
+    return dict;
+  }
+
+  ModuleTree& tree_;
+  py::object network_ = helper("network", "Network");
+  py::list kept_;
+  std::vector<Listing> listings_;
+};
+
+/// torch.compile would hand the model's frames to a compiler whose kernels skip the dispatcher.
+template <typename Call>
+py::object run_eagerly(Forward& forward, const Call& call) {
+  static const py::handle set_compiler =
+      py::object(py::module_::import("torch._C._dynamo.eval_frame").attr("set_eval_frame"))
+          .release();
+  const py::object compiler = set_compiler(py::none());
+  const auto restore = c10::make_scope_exit([&] { set_compiler(compiler); });
+  try {
+    return call();
+  } catch (const std::exception& error) {
+    const auto* raised = dynamic_cast<const py::error_already_set*>(&error);
+    if (raised == nullptr || raised->matches(PyExc_RuntimeError)) {
+      forward.rethrow_cause(error);
+    }
+    throw;
+  }
+}
+
+void finish(Forward& forward) {
+  const py::gil_scoped_release released;
+  forward.finish();
+}
+
+}  // namespace
+
+std::optional<torch::jit::Module> as_script(const py::handle& module) {
+  static const py::handle script_module =
+      py::object(py::module_::import("torch.jit").attr("ScriptModule")).release();
+  if (PyObject_TypeCheck(module.ptr(), reinterpret_cast<PyTypeObject*>(script_module.ptr())) == 0) {
+    return std::nullopt;
+  }
+  return module.attr("_c").cast<torch::jit::Module>();
+}
+
+py::object map_tensors(const py::handle& value, const std::string& name, const NamedTensorMap& map,
+                       const py::handle& wrap_inputs) {
+  const auto map_one = [&map](std::string_view path, const py::handle& tensor) {
+    const at::Tensor& given = THPVariable_Unpack(tensor.ptr());
+    const at::Tensor result = map(path, given);
+    return result.is_same(given) ? py::reinterpret_borrow<py::object>(tensor) : py::cast(result);
+  };
+  if (THPVariable_Check(value.ptr())) {
+    return map_one(name, value);
+  }
+  if (value.is_none() || PyBool_Check(value.ptr()) || PyLong_CheckExact(value.ptr())) {
+    return py::reinterpret_borrow<py::object>(value);
+  }
+  static const py::handle walk = helper("containers", "map_tensors").release();
+  return walk(value, name, py::cpp_function(map_one), wrap_inputs);
+}
+
+PythonModel::PythonModel(const py::object& adapter)
+    : adapter_(adapter),
+      module_(adapter.attr("module")),
+      parameters_(adapter.attr("parameters").cast<std::vector<std::string>>()),
+      guesses_scopes_(adapter.attr("guesses_scopes").cast<bool>()) {}
+
+ModuleTree PythonModel::describe(ModuleTree tree) const {
+  const py::gil_scoped_acquire gil;
+  Describer describer(tree);
+  describer.add(kNoModule, "", *module_);
+  describer.watch();
+  return tree;
+}
+
+bool PythonModel::is_training() const {
+  const py::gil_scoped_acquire gil;
+  return module_->attr("training").cast<bool>();
+}
+
+void PythonModel::train(bool on) {
+  const py::gil_scoped_acquire gil;
+  interruptible([&] { adapter_->attr("train")(on); });
+}
+
+std::function<void()> PythonModel::save_state() {
+  const py::gil_scoped_acquire gil;
+  return [restore = Object(adapter_->attr("save_state")())] {
+    const py::gil_scoped_acquire gil;
+    (*restore)();
+  };
+}
+
+Example PythonModel::to_example(const py::object& form) const {
+  Example example;
+  example.foreign = Object(form).shared();
+  const py::object wrap_inputs = adapter_->attr("wrap_inputs");
+  const auto tensors_in = [&](const py::handle& value) {
+    c10::List<at::Tensor> tensors;
+    map_tensors(
+        value, "",
+        [&](std::string_view, const at::Tensor& tensor) {
+          tensors.push_back(tensor);
+          return tensor;
+        },
+        wrap_inputs);
+    return tensors;
+  };
+  example.args.emplace_back(tensors_in(form[py::int_(0)]));
+  for (const auto& [keyword, value] : py::dict(form[py::int_(1)])) {
+    example.kwargs.emplace(py::str(keyword), tensors_in(value));
+  }
+  return example;
+}
+
+Example PythonModel::copy(const Example& example) const {
+  const py::gil_scoped_acquire gil;
+  const auto& form = *std::static_pointer_cast<py::object>(example.foreign);
+  return interruptible([&] { return to_example(adapter_->attr("copy_example")(form)); });
+}
+
+void PythonModel::run(detail::Session& session, const Example& example) {
+  const py::gil_scoped_acquire gil;
+  const auto& form = *std::static_pointer_cast<py::object>(example.foreign);
+  const py::tuple args = form[py::int_(0)];
+  const py::dict kwargs = form[py::int_(1)];
+  const py::object driver = adapter_->attr("driver");
+  interruptible([&] {
+    return driver.is_none() ? forward(session, args, kwargs)
+                            : call_part(session, driver, args, kwargs);
+  });
+}
+
+py::object PythonModel::forward(detail::Session& session, const py::tuple& args,
+                                const py::dict& kwargs) const {
+  Forward forward(session, {.training = is_training()});
+  const py::object wrap_inputs = adapter_->attr("wrap_inputs");
+  const NamedTensorMap input = std::bind_front(&Forward::input, &forward);
+  py::tuple given(args.size());
+  for (size_t i = 0; i < args.size(); ++i) {
+    given[i] = map_tensors(args[i], i < parameters_.size() ? parameters_[i] : std::to_string(i),
+                           input, wrap_inputs);
+  }
+  const py::dict keywords;
+  for (const auto& [keyword, value] : kwargs) {
+    keywords[keyword] = map_tensors(value, py::str(keyword), input, wrap_inputs);
+  }
+  const py::object result = run_eagerly(forward, [&] { return (*module_)(*given, **keywords); });
+  py::object output =
+      map_tensors(result, "", std::bind_front(&Forward::output, &forward), wrap_inputs);
+  finish(forward);
+  return output;
+}
+
+py::object PythonModel::call_part(detail::Session& session, const py::handle& function,
+                                  const py::tuple& args, const py::dict& kwargs) const {
+  Forward forward(session, {.training = is_training(), .partial = true});
+  const auto restore =
+      c10::make_scope_exit([outer = std::exchange(running_part, this)] { running_part = outer; });
+  py::object result = run_eagerly(forward, [&] { return function(*args, **kwargs); });
+  finish(forward);
+  return result;
+}
+
+const PythonModel* PythonModel::called_from_part(const py::handle& module) {
+  if (running_part == nullptr || !module.is(*running_part->module_)) {
+    return nullptr;
+  }
+  detail::Frame& frame = *detail::current_frame();
+  return frame.partial() && frame.session() != nullptr && frame.depth() == 1 ? running_part
+                                                                             : nullptr;
+}
+
+}  // namespace netfold::python
