@@ -28,7 +28,10 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
 endforeach()
 
+# The wheel is this component and the package's sources.
 if(SKBUILD)
-  install(TARGETS netfold_python DESTINATION .)
-  install(FILES ${package}/torch_version.txt DESTINATION .)
+  install(TARGETS netfold_python LIBRARY DESTINATION . COMPONENT python)
+  install(TARGETS netfold_graph netfold_runtime netfold_compression
+          LIBRARY DESTINATION lib COMPONENT python)
+  install(FILES ${package}/torch_version.txt DESTINATION . COMPONENT python)
 endif()
