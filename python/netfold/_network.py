@@ -159,7 +159,7 @@ class Network(nn.Module):
 
     def state_dict(
         self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         state = self.wrapped.state_dict(destination=destination, prefix=prefix, keep_vars=keep_vars)
         return self._states.state_dict(
             destination=state, prefix=f"{prefix}{_HOOKS}.", keep_vars=keep_vars
