@@ -52,6 +52,11 @@ function(netfold_add_layer folder)
   # Calls within a layer skip the procedure linkage table.
   target_link_options(${target} PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic-functions>)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${folder} INSTALL_RPATH "$ORIGIN")
+  # Under another LibTorch the loader may miss a symbol before netfold's own check can run. Its
+  # message names the library, so the name says which LibTorch is wanted.
+  if(arg_PCH)
+    set_target_properties(${target} PROPERTIES SOVERSION for-libtorch-${NETFOLD_TORCH_VERSION})
+  endif()
 
   install(TARGETS ${target} EXPORT netfold)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/${folder} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/netfold

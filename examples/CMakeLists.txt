@@ -1,5 +1,5 @@
 # Each NAME.cc is the executable NAME. One that includes support/image_folder.h needs libjpeg-turbo,
-# and is left out where that is missing.
+# and is left out where that is missing. One that takes no arguments is also a test.
 add_library(netfold_example_support STATIC EXCLUDE_FROM_ALL
   support/csv.cc support/fashion_mnist.cc support/weights.cc)
 netfold_set_up_program(netfold_example_support)
@@ -28,4 +28,10 @@ foreach(source IN LISTS sources)
   add_executable(${name} ${source})
   netfold_set_up_program(${name})
   target_link_libraries(${name} PRIVATE netfold_example_support indicators::indicators)
+  file(STRINGS ${source} needs_no_arguments REGEX "^int main\\(\\)")
+  if(needs_no_arguments)
+    add_test(NAME example_${name} COMMAND ${name})
+    # They train on every core.
+    set_tests_properties(example_${name} PROPERTIES RUN_SERIAL ON)
+  endif()
 endforeach()

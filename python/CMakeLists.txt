@@ -32,6 +32,6 @@ endforeach()
 if(SKBUILD)
   install(TARGETS netfold_python LIBRARY DESTINATION . COMPONENT python)
   install(TARGETS netfold_graph netfold_runtime netfold_compression
-          LIBRARY DESTINATION lib COMPONENT python)
+          LIBRARY DESTINATION lib COMPONENT python NAMELINK_SKIP)
   install(FILES ${package}/torch_version.txt DESTINATION . COMPONENT python)
 endif()

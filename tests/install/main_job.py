@@ -11,10 +11,9 @@ import netfold
 
 assert Path(netfold.__file__).is_relative_to(sys.prefix), netfold.__file__
 installed = [file for file in files("netfold") or [] if file.parts[0] == "netfold"]
-assert {file.suffix for file in installed} <= {".py", ".pyc", ".pyi", ".so", ".txt", ".typed"}
-assert {file.name for file in installed if file.parent.name == "lib"} == {
-    f"libnetfold_{layer}.so" for layer in ("graph", "runtime", "compression")
-}
+libraries = [file.name.partition(".")[0] for file in installed if file.parent.name == "lib"]
+assert sorted(libraries) == ["libnetfold_compression", "libnetfold_graph", "libnetfold_runtime"]
+assert {file.parent.name for file in installed} <= {"netfold", "lib", "__pycache__"}
 
 model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
 x = torch.randn(8, 16)
