@@ -1,0 +1,134 @@
+"""The manual's examples run, its links lead somewhere, and its schema agrees with the parser."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import torch
+
+import netfold
+
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCHEMA = json.loads((ROOT / "docs/config.schema.json").read_text())
+
+
+def blocks(page, language):
+    """Each block's code, with the number of lines that come before it."""
+    text = page.read_text()
+    for match in re.finditer(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        yield match[1], text.count("\n", 0, match.start(1))
+
+
+def each_page(language=None):
+    pages = [page for page in PAGES if language is None or any(blocks(page, language))]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+@each_page("python")
+def test_python_examples_run(page, tmp_path):
+    # The script has the page's line numbers. Its own process keeps what it registers to itself.
+    source = ""
+    for code, line in blocks(page, "python"):
+        source += "\n" * (line - source.count("\n")) + code
+    script = tmp_path / "page.py"
+    script.write_text(source)
+    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def unindented(text):
+    return "\n" + "".join(line.strip() + "\n" for line in text.splitlines())
+
+
+@each_page("cpp")
+def test_cpp_examples_are_compiled(page):
+    files = [*ROOT.glob("examples/**/*.cc"), *ROOT.glob("examples/**/*.h")]
+    sources = [unindented(file.read_text()) for file in files]
+    for code, line in blocks(page, "cpp"):
+        assert any(unindented(code) in source for source in sources), f"{page.name}:{line}"
+
+
+@each_page()
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
+    links = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def quantization(**keys):
+    return {"compression": {"algorithm": "quantization", **keys}}
+
+
+def sparsity(**params):
+    return {"compression": [{"algorithm": "magnitude_sparsity", "params": params}]}
+
+
+STEPS = {"multistep_steps": [1, 3], "multistep_sparsity_levels": [0.1, 0.2, 0.3]}
+PRECISION = {"bits": 2, "mode": "asymmetric", "per_channel": True, "signed": False}
+ACCEPTED = [
+    {},
+    {"epochs": 3, "compression": [], "target_device": "CPU", "scopes_without_shape_matching": "0"},
+    {"input_info": {"sample_size": [1, 4]}, "ignored_scopes": "0", "target_scopes": ["0", "1"]},
+    {"input_info": [{"sample_size": 1, "type": "long", "filler": "zeros", "keyword": "ids"}]},
+    quantization(),
+    quantization(preset="performance", quantize_inputs=False, quantize_outputs=True),
+    quantization(weights={**PRECISION, "ignored_scopes": ["0"]}, activations=PRECISION),
+    quantization(scope_overrides={"weights": {"0": PRECISION}, "activations": {"1": {"bits": 4}}}),
+    quantization(overflow_fix="first_layer_only", target_scopes="1"),
+    quantization(initializer={"range": {"num_init_samples": 1, "type": "threesigma"}}),
+    {"compression": {"algorithm": "magnitude_sparsity", "sparsity_init": 0.3}},
+    sparsity(power=3, concave=False, sparsity_target=0.9, sparsity_target_epoch=0),
+    sparsity(schedule="exponential", update_per_optimizer_step=True, steps_per_epoch=10),
+    sparsity(schedule="multistep", sparsity_freeze_epoch=5, **STEPS),
+    sparsity(weight_importance="abs", sparsity_level_setting_mode="local"),
+]
+REFUSED = [
+    {"compression": {}},
+    {"compression": "quantization"},
+    {"compression": {"algorithm": "quantisation"}},
+    {"target_device": "NPU"},
+    {"ignored_scopes": [1]},
+    {"ignored_scopes": ""},
+    {"input_info": {"type": "float"}},
+    {"input_info": {"sample_size": [0]}},
+    quantization(bits=8),
+    quantization(preset="fast"),
+    quantization(weights={"bits": 9}),
+    quantization(activations={"bits": 1}),
+    quantization(activations={"per_channel": "yes"}),
+    quantization(scope_overrides={"0": PRECISION}),
+    quantization(scope_overrides={"weights": {"0": {"ignored_scopes": "0"}}}),
+    quantization(initializer={"range": {"num_init_samples": 0}}),
+    sparsity(sparsity_target=1),
+    sparsity(power=0),
+    sparsity(schedule="exponential", power=2),
+    sparsity(schedule="multistep"),
+    sparsity(schedule="multistep", sparsity_target_epoch=3, **STEPS),
+    sparsity(**STEPS),
+    sparsity(update_per_optimizer_step=True),
+]
+
+
+def compress(config):
+    x = torch.randn(2, 4)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Linear(4, 4))
+    netfold.compress(netfold.wrap(model, x), config, [x])
+
+
+@pytest.mark.parametrize("config", ACCEPTED, ids=json.dumps)
+def test_schema_and_parser_accept(config):
+    jsonschema.validate(config, SCHEMA)
+    compress(config)
+
+
+@pytest.mark.parametrize("config", REFUSED, ids=json.dumps)
+def test_schema_and_parser_refuse(config):
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(config, SCHEMA)
+    with pytest.raises(netfold.Error):
+        compress(config)
