@@ -90,6 +90,30 @@ struct BranchImpl : torch::nn::Module {
 };
 TORCH_MODULE(Branch);
 
+/// Two residual sums, of which the second only moves boxes, as a detector's last steps do.
+struct DetectorImpl : torch::nn::Module {
+  Tensor forward(const Tensor& x, const Tensor& boxes) {
+    const Tensor h = stem(x);
+    const Tensor padded = torch::constant_pad_nd(h + body(h), {1, 1});
+    return head(padded) + boxes;
+  }
+  torch::nn::Conv1d stem = register_module("stem", torch::nn::Conv1d(3, 4, 1));
+  torch::nn::Conv1d body = register_module("body", torch::nn::Conv1d(4, 4, 1));
+  torch::nn::Conv1d head = register_module("head", torch::nn::Conv1d(4, 4, 3));
+};
+TORCH_MODULE(Detector);
+
+/// The angles of a rotary embedding, and a learned projection of the same positions.
+struct RotaryImpl : torch::nn::Module {
+  std::vector<Tensor> forward(const Tensor& positions) {
+    const Tensor column = positions.to(torch::kFloat).unsqueeze(1);
+    return {column.matmul(frequencies), project(column)};
+  }
+  Tensor frequencies = register_buffer("frequencies", torch::rand({1, 4}));
+  torch::nn::Linear project = register_module("project", torch::nn::Linear(1, 4));
+};
+TORCH_MODULE(Rotary);
+
 class CompressTest : public ::testing::Test {
  protected:
   CompressTest() { torch::manual_seed(1); }
@@ -143,6 +167,29 @@ TEST_F(CompressTest, EveryQuantizerRunsInTrainingAndWithAMaskThatWasNeverRecorde
     EXPECT_TRUE(gradient.defined() && gradient.isfinite().all().item<bool>()) << key;
   }
   EXPECT_THAT(net.unseen(), UnorderedElementsAre("Mixed/add"));
+}
+
+TEST_F(CompressTest, SumsAreRoundedOnlyOnTheWayToAnIntegerOperator) {
+  const Tensor x = torch::randn({2, 3, 5});
+  const Tensor boxes = torch::rand({2, 4, 5}) * 1000;
+  Detector model;
+  auto net = wrap(model, {x, boxes});
+  compress(net, int8(kMinMax), std::vector{Example{x, boxes}});
+  EXPECT_THAT(hooked(net), AllOf(Contains("Detector/add_0:0"), Contains("Detector/add_0:1")));
+  // In 8 bits, the boxes would move by up to 2.
+  EXPECT_LT((net(x, boxes) - model(x, boxes)).abs().max().item<float>(), 0.1);
+}
+
+TEST_F(CompressTest, PositionsBeyondTheCalibratedOnesKeepTheirAngles) {
+  Rotary model;
+  auto net = wrap(model, {torch::arange(4)});
+  const auto rows = compress(net, int8(), std::vector{torch::arange(4)})
+                        .statistics()["quantization"]
+                        .tables.at("float");
+  EXPECT_TRUE(net(torch::arange(1000))[0].equal(model(torch::arange(1000))[0]));
+  EXPECT_THAT(hooked(net), Contains("Rotary/Linear[project]/addmm_0:2"));
+  ASSERT_EQ(rows.size(), 1);
+  EXPECT_EQ(rows[0].note, "it multiplies positions or a mask");
 }
 
 TEST_F(CompressTest, CalibrationRecordsThePathsThatItMeets) {

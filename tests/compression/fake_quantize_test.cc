@@ -79,6 +79,15 @@ TEST_P(ByHand, LearnsAsInLsq) {
   EXPECT_TRUE(same(grads[2], floats({-0.5 * (4 + 8) / 4})));
 }
 
+TEST_P(ByHand, StepsByTheScaleTimesTheUnit) {
+  const auto x = floats({0.625, 0.875, kInf, -3});
+  const Grid grid{.low = 0, .high = 4, .unit = 0.25};
+  EXPECT_TRUE(same(quantize_(x, floats({2}), floats({1}), grid), floats({0.5, 1, 1.5, -0.5})));
+  const auto grads = gradients(quantize_, x, floats({2}), floats({1}), grid, floats({1, 2, 4, 8}));
+  EXPECT_TRUE(same(grads[1], floats({-0.25 + 2 * 0.25 + 4 * 3 - 8})));
+  EXPECT_TRUE(same(grads[2], floats({-0.5 * (4 + 8) / 4})));
+}
+
 TEST_P(ByHand, DifferentiatesTwice) {
   const auto x = floats({0.3, 9}).requires_grad_();
   const auto weight = floats({2, 5}).requires_grad_();
@@ -139,6 +148,31 @@ TEST(FakeQuantize, MatchesTheReference) {
     // The two sum float32 terms in different orders.
     EXPECT_TRUE(torch::allclose(actual[1], expected[1], 1e-5, 1e-5));
     EXPECT_TRUE(torch::allclose(actual[2], expected[2], 1e-5, 1e-5));
+  });
+}
+
+// A power of two scales exactly, so the unit changes no bit but the exponent of the scale's
+// gradient.
+TEST(FakeQuantize, AppliesTheUnitAsTheReferenceDoes) {
+  test::for_each_kernel_case([](const at::Tensor& x, std::optional<int64_t> axis) {
+    constexpr float kUnit = 1.0F / 128;
+    const int64_t channels = axis ? x.size(*axis) : 1;
+    const auto step = (torch::rand({channels}) * 0.5 + 0.1) * torch::randn({channels}).sign();
+    const auto zero = torch::rand({channels}) * 15;
+    const Grid grid{0, 15, axis, kUnit};
+    EXPECT_TRUE(same(fake_quantize(x, step / kUnit, zero, grid),
+                     fake_quantize_reference(x, step / kUnit, zero, grid)));
+
+    const auto grad = torch::randn(x.sizes(), x.options());
+    const auto actual = gradients(&fake_quantize, x, step / kUnit, zero, grid, grad);
+    const auto expected = gradients(&fake_quantize_reference, x, step / kUnit, zero, grid, grad);
+    EXPECT_TRUE(same(actual[0], expected[0]));
+    EXPECT_TRUE(torch::allclose(actual[1] * kUnit, expected[1] * kUnit, 1e-5, 1e-5));
+    EXPECT_TRUE(torch::allclose(actual[2], expected[2], 1e-5, 1e-5));
+
+    const auto without_unit = gradients(&fake_quantize, x, step, zero, {0, 15, axis}, grad);
+    EXPECT_TRUE(same(actual[1] * kUnit, without_unit[1]));
+    EXPECT_TRUE(same(actual[2], without_unit[2]));
   });
 }
 

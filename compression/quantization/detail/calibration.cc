@@ -145,8 +145,9 @@ class Calibration {
       earlier[observer->placement.ports[0]] = std::move(observer);
     }
     const Graph graph = net_.graph();
+    const auto tree = net_.modules();
     probe_ = net_.fork();
-    for (Placement& placement : place_quantizers(graph, settings_)) {
+    for (Placement& placement : place_quantizers(graph, *tree, settings_)) {
       const GroupSettings& group = placement.is_weight ? settings_.weights : settings_.activations;
       const auto observer =
           std::make_shared<Observer>(std::move(placement), group.range, graph, batch_);

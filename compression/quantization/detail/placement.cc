@@ -1,4 +1,5 @@
 #include <absl/container/flat_hash_map.h>
+#include <absl/strings/match.h>
 #include <netfold/compression/quantization/detail/placement.h>
 #include <netfold/graph/detail/call_classes.h>
 #include <netfold/graph/detail/hash.h>
@@ -12,6 +13,44 @@ bool is_contraction(Metatype type) {
          type == Metatype::kEmbedding;
 }
 
+bool is_elementwise(Metatype type) {
+  return is_a(type, Metatype::kPointwise) || type == Metatype::kActivation ||
+         type == Metatype::kDropout || type == Metatype::kCast;
+}
+
+/// An integer runtime can run the node without turning the tensor at `port` into floats. Boxes and
+/// sampling grids are coordinates, and norms and variances need more than 8 bits.
+bool keeps_integers(const Node& node, int32_t port) {
+  const Metatype type = node.metatype;
+  if (is_elementwise(type) || type == Metatype::kConcatenate) {
+    return true;
+  }
+  const bool pads_or_shuffles = type == Metatype::kMove && (absl::StrContains(node.op, "pad") ||
+                                                            absl::StrContains(node.op, "shuffle"));
+  const bool reduces =
+      type == Metatype::kReduction && (node.op == "mean" || node.op == "sum" || node.op == "amax");
+  return port == 0 &&
+         (is_a(type, Metatype::kPool) || type == Metatype::kBatchNorm ||
+          type == Metatype::kResize || type == Metatype::kView || pads_or_shuffles || reduces);
+}
+
+/// The node that made the values, before any view, cast or dropout.
+const Node& source_of(const Graph& graph, const Edge& edge, auto passes) {
+  const Node* source = &graph[edge.producer];
+  while (is_transparent(source->metatype) && !source->edges.empty() && !source->edges[0].carried &&
+         passes(*source)) {
+    source = &graph[source->edges[0].producer];
+  }
+  return *source;
+}
+
+/// The values were integers or booleans before a cast, or count up from arange.
+bool carries_indices(const Graph& graph, const Edge& edge) {
+  const auto reads_floats = [](const Node& node) { return node.ports[0].floating; };
+  const Node& source = source_of(graph, edge, reads_floats);
+  return source.op == "arange" || (source.metatype == Metatype::kCast && !reads_floats(source));
+}
+
 uint64_t hash_of(const QuantizerSpec& spec) {
   return mix(spec.bits, spec.symmetric ? 1 : 0, spec.is_signed ? 1 + (*spec.is_signed ? 1 : 0) : 0,
              spec.axis ? 100 + *spec.axis : 0);
@@ -19,15 +58,15 @@ uint64_t hash_of(const QuantizerSpec& spec) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const QuantizationSettings& settings)
-      : graph_(graph), settings_(settings), facts_(graph.size()) {}
+  Placer(const Graph& graph, const ModuleTree& tree, const QuantizationSettings& settings)
+      : graph_(graph), tree_(tree), settings_(settings), facts_(graph.size()) {}
 
   std::vector<Placement> run() {
+    mark_integer_results();
     for (const NodeId id : graph_.order()) {
       const Node& node = graph_[id];
       learn(node);
-      const bool wanted = is_contraction(node.metatype) || facts_[id].joins_integers ||
-                          (node.metatype == Metatype::kOutput && settings_.quantize_outputs);
+      const bool wanted = needs_integers(node) || facts_[id].joins_integers;
       for (int32_t port = 0; node.runs_in_eval && wanted && std::cmp_less(port, node.ports.size());
            ++port) {
         place(node, port);
@@ -40,11 +79,47 @@ class Placer {
   struct Facts {
     /// Its result can stay in integers from a convolution on.
     bool from_convolution = false;
+    /// Its result can stay in integers up to an operator that needs them.
+    bool to_integers = false;
     /// It is a sum, product or average that an integer runtime keeps in integers.
     bool joins_integers = false;
     /// The node that it is a function of, value by value; itself if there is no such one.
     NodeId origin = 0;
   };
+
+  bool needs_integers(const Node& node) const {
+    return (is_contraction(node.metatype) && !multiplies_indices(graph_, tree_, node)) ||
+           (node.metatype == Metatype::kOutput && settings_.quantize_outputs);
+  }
+
+  /// Arithmetic that leads to no such operator, as a detector's on its boxes and scores, gains
+  /// nothing from being rounded.
+  void mark_integer_results() {
+    std::vector<NodeId> pending;
+    const auto mark = [&](NodeId producer) {
+      if (!std::exchange(facts_[producer].to_integers, true)) {
+        pending.push_back(producer);
+      }
+    };
+    for (const Node& node : graph_.nodes()) {
+      const bool needs = node.runs_in_eval && needs_integers(node);
+      for (const Edge& edge : node.edges) {
+        if (needs && (node.ports[edge.port].operand || node.metatype == Metatype::kOutput)) {
+          mark(edge.producer);
+        }
+      }
+    }
+    while (!pending.empty()) {
+      const Node& node = graph_[pending.back()];
+      pending.pop_back();
+      for (const Edge& edge : node.edges) {
+        if (node.runs_in_eval && node.ports[edge.port].floating &&
+            keeps_integers(node, edge.port)) {
+          mark(edge.producer);
+        }
+      }
+    }
+  }
 
   void learn(const Node& node) {
     Facts& facts = facts_[node.id];
@@ -56,25 +131,19 @@ class Placer {
       if (!edge.carried && node.ports[edge.port].weight == kNoWeight &&
           graph_[edge.producer].runs_in_eval) {
         const Facts& before = facts_[edge.producer];
-        fed_by_convolution = fed_by_convolution || before.from_convolution;
+        fed_by_convolution =
+            fed_by_convolution || (before.from_convolution && keeps_integers(node, edge.port));
         one_origin = one_origin && origin.value_or(before.origin) == before.origin;
         origin = before.origin;
       }
     }
     const Metatype type = node.metatype;
-    const bool elementwise = is_a(type, Metatype::kPointwise) || type == Metatype::kActivation ||
-                             type == Metatype::kDropout || type == Metatype::kCast;
-    if (elementwise && origin && one_origin) {
+    if (is_elementwise(type) && origin && one_origin) {
       facts.origin = *origin;  // Such as x * sigmoid(x): one activation, however it is spelled.
     }
-    const bool keeps_integers = elementwise || is_a(type, Metatype::kPool) ||
-                                type == Metatype::kBatchNorm || type == Metatype::kConcatenate ||
-                                type == Metatype::kResize || type == Metatype::kView ||
-                                type == Metatype::kReduction;
-    const bool has_channels = !node.outputs.empty() && !node.edges.empty();
-    facts.from_convolution = is_a(type, Metatype::kConvolution) ||
-                             (fed_by_convolution && keeps_integers && has_channels &&
-                              !(type == Metatype::kView && moves_channels(node)));
+    facts.from_convolution =
+        is_a(type, Metatype::kConvolution) || (fed_by_convolution && !node.outputs.empty() &&
+                                               !(type == Metatype::kView && moves_channels(node)));
     const auto is_activation = [](const Port& port) {
       return port.operand && port.floating && port.weight == kNoWeight;
     };
@@ -83,7 +152,8 @@ class Placer {
         (type == Metatype::kAdd || type == Metatype::kMultiply) && activations == 2 && !one_origin;
     const bool averages =
         (type == Metatype::kAveragePool || type == Metatype::kReduction) && activations == 1;
-    facts.joins_integers = fed_by_convolution && (joins || averages) && !feeds_normalization(node);
+    facts.joins_integers = fed_by_convolution && facts.to_integers && (joins || averages) &&
+                           !feeds_normalization(node);
   }
 
   /// A patch embedding turns feature maps into tokens this way. What follows is a transformer's
@@ -101,12 +171,8 @@ class Placer {
 
   bool reads_model_input(const Node& node, int32_t port) const {
     return std::ranges::any_of(node.edges, [&](const Edge& edge) {
-      const Node* source = &graph_[edge.producer];
-      while (is_transparent(source->metatype) && !source->edges.empty() &&
-             !source->edges[0].carried) {
-        source = &graph_[source->edges[0].producer];
-      }
-      return edge.port == port && source->metatype == Metatype::kInput;
+      return edge.port == port &&
+             source_of(graph_, edge, [](const Node&) { return true; }).metatype == Metatype::kInput;
     });
   }
 
@@ -176,6 +242,7 @@ class Placer {
   }
 
   const Graph& graph_;
+  const ModuleTree& tree_;
   const QuantizationSettings& settings_;
   std::vector<Facts> facts_;
   std::vector<Placement> placed_;
@@ -186,8 +253,21 @@ class Placer {
 
 bool is_optional(const Node& node) { return !is_contraction(node.metatype); }
 
-std::vector<Placement> place_quantizers(const Graph& graph, const QuantizationSettings& settings) {
-  return Placer(graph, settings).run();
+bool multiplies_indices(const Graph& graph, const ModuleTree& tree, const Node& node) {
+  const auto is_parameter = [&](const Port& port) {
+    return port.weight != kNoWeight && tree.weights()[port.weight].is_parameter;
+  };
+  return is_a(node.metatype, Metatype::kProduct) &&
+         std::ranges::none_of(node.ports, is_parameter) &&
+         std::ranges::any_of(node.edges, [&](const Edge& edge) {
+           const Port& port = node.ports[edge.port];
+           return port.operand && port.weight == kNoWeight && carries_indices(graph, edge);
+         });
+}
+
+std::vector<Placement> place_quantizers(const Graph& graph, const ModuleTree& tree,
+                                        const QuantizationSettings& settings) {
+  return Placer(graph, tree, settings).run();
 }
 
 }  // namespace netfold::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netfold/compression/quantization/detail/settings.h>
+#include <netfold/runtime/module_tree.h>
 
 namespace netfold::detail {
 
@@ -21,9 +22,14 @@ struct Placement {
 /// An integer runtime can as well leave the node in float, as it must if it reads infinities.
 bool is_optional(const Node& node);
 
+/// The node is a product of positions or a mask with anything but a parameter, as in a rotary
+/// embedding. It stays in float: a calibrated range would clip the positions of longer inputs.
+bool multiplies_indices(const Graph& graph, const ModuleTree& tree, const Node& node);
+
 /// Puts quantizers on the operands of the operators that an integer runtime runs in integers. Since
 /// they sit on consumers, none lies inside a chain of convolution, batch norm and activation, and a
 /// concatenation's parts have one scale.
-std::vector<Placement> place_quantizers(const Graph& graph, const QuantizationSettings& settings);
+std::vector<Placement> place_quantizers(const Graph& graph, const ModuleTree& tree,
+                                        const QuantizationSettings& settings);
 
 }  // namespace netfold::detail

@@ -53,7 +53,7 @@ class Builder : public AlgorithmBuilder {
     const std::vector<Calibrated> results = calibrate(draft, settings_, data_);
     const Graph graph = draft.graph();
     auto algorithm = std::make_shared<Quantization>();
-    std::map<NodeId, std::string> reasons = unplaced_weights(graph);
+    std::map<NodeId, std::string> reasons = unplaced_weights(graph, *draft.modules());
     for (const auto& [placement, range, reason, device] : results) {
       if (!range) {
         std::ranges::for_each(placement.ports,
@@ -81,7 +81,7 @@ class Builder : public AlgorithmBuilder {
   }
 
  private:
-  std::map<NodeId, std::string> unplaced_weights(const Graph& graph) const {
+  std::map<NodeId, std::string> unplaced_weights(const Graph& graph, const ModuleTree& tree) const {
     std::map<NodeId, std::string> reasons;
     for (const Node& node : graph.nodes()) {
       const auto reads = [&](auto test) { return std::ranges::any_of(node.ports, test); };
@@ -89,6 +89,8 @@ class Builder : public AlgorithmBuilder {
             return port.weight != kNoWeight && port.shape.size() > 1;
           })) {
         reasons[node.id] = "the operator table has no entry for " + node.op;
+      } else if (node.runs_in_eval && multiplies_indices(graph, tree, node)) {
+        reasons[node.id] = "it multiplies positions or a mask";
       } else if (!reads([](const Port& port) { return port.channel_axis.has_value(); })) {
         continue;
       } else if (!node.runs_in_eval) {
