@@ -8,6 +8,8 @@
 #include <netfold/runtime/hooks/installed_hooks.h>
 #include <netfold/runtime/models/model.h>
 
+#include <filesystem>
+
 namespace netfold {
 
 struct WrapOptions {
@@ -48,6 +50,9 @@ class Network {
   /// The model's modules and weights.
   std::shared_ptr<const ModuleTree> modules() const;
   CostReport cost() const;
+  /// Writes one self-contained HTML file about the cost, the graph and the hooks. With hooks, it
+  /// runs the examples to measure each layer's error. The library netfold::report defines it.
+  void report(const std::filesystem::path& path) const;
 
   /// The tensors of the first example.
   std::vector<InputInfo> input_infos() const;
