@@ -1,6 +1,7 @@
 // Wraps, counts, quantizes and runs a model, as a user's program would.
 #include <netfold/netfold.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/utils.h>
 
 #include <iostream>
 
@@ -16,6 +17,7 @@ struct Net : torch::nn::Module {
 }  // namespace
 
 int main() try {
+  torch::manual_seed(0);
   const auto model = std::make_shared<Net>();
   const torch::Tensor x = torch::randn({8, 16});
   auto net = netfold::wrap(model, {x});
@@ -23,9 +25,9 @@ int main() try {
   netfold::compress(net,
                     netfold::Config::parse(R"({"compression": {"algorithm": "quantization"}})"),
                     std::vector{x});
-  const auto error = (net(x) - model->forward(x)).abs().max().item<float>();
+  const auto error = (net(x) - model->forward(x)).abs().mean().item<float>();
   std::cout << macs << " MACs, INT8 error " << error << "\n";
-  return macs == 5120 && error > 0 && error < 0.1 ? 0 : 1;
+  return macs == 5120 && error > 0 && error < 0.05 ? 0 : 1;
 } catch (const netfold::Error& error) {
   std::cerr << error.what() << "\n";
   return 1;

@@ -15,6 +15,7 @@ libraries = [file.name.partition(".")[0] for file in installed if file.parent.na
 assert sorted(libraries) == ["libnetfold_compression", "libnetfold_graph", "libnetfold_runtime"]
 assert {file.parent.name for file in installed} <= {"netfold", "lib", "__pycache__"}
 
+torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
 x = torch.randn(8, 16)
 
@@ -22,6 +23,6 @@ for each in (model, torch.jit.script(model)):
     net = netfold.wrap(each, x)
     macs = net.cost().macs
     netfold.compress(net, {"compression": {"algorithm": "quantization"}}, [x])
-    error = (net(x) - model(x)).abs().max().item()
+    error = (net(x) - model(x)).abs().mean().item()
     print(f"torch {torch.__version__}: {macs} MACs, INT8 error {error:.4f}")
-    assert macs == 5120 and 0 < error < 0.1
+    assert macs == 5120 and 0 < error < 0.05
