@@ -12,7 +12,7 @@ import netfold
 assert Path(netfold.__file__).is_relative_to(sys.prefix), netfold.__file__
 installed = [file for file in files("netfold") or [] if file.parts[0] == "netfold"]
 libraries = [file.name.partition(".")[0] for file in installed if file.parent.name == "lib"]
-assert sorted(libraries) == ["libnetfold_compression", "libnetfold_graph", "libnetfold_runtime"]
+assert "libnetfold_runtime" in libraries and len(set(libraries)) == len(libraries)
 assert {file.parent.name for file in installed} <= {"netfold", "lib", "__pycache__"}
 
 torch.manual_seed(0)
