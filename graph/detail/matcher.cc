@@ -374,7 +374,13 @@ bool Matcher::bypassed(NodeId node, int32_t after) const {
                         (repeated_[user] || (guessed_[node] && guessed_[user]));
                });
   }
-  return std::ranges::any_of(skipped_from(node), [&](NodeId skipped) {
+  const std::vector<NodeId> dependents = skipped_from(node);
+  // If it leads to no weighted call and no output, nothing later could have shown that it ran.
+  if (std::ranges::all_of(dependents,
+                          [&](NodeId id) { return paths_.identities[id].anchor == 0; })) {
+    return true;
+  }
+  return std::ranges::any_of(dependents, [&](NodeId skipped) {
     return std::ranges::any_of(paths_.graph.uses(skipped),
                                [&](const Use& use) { return visits_[use.node.id] > after; });
   });
