@@ -1,4 +1,6 @@
+#include <ATen/Parallel.h>
 #include <absl/container/flat_hash_map.h>
+#include <absl/hash/hash.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/core/impl/COW.h>
 #include <netfold/runtime/detail/tensor_table.h>
@@ -48,6 +50,28 @@ std::shared_ptr<const Stamp::Mark> mark(const at::Tensor& tensor) {
   return last;
 }
 
+/// Of the bytes from the tensor's first element to its last.
+uint64_t checksum_of(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) {
+    return 0;
+  }
+  int64_t elements = 1;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    elements += (tensor.size(axis) - 1) * tensor.stride(axis);
+  }
+  const std::string_view bytes(static_cast<const char*>(tensor.const_data_ptr()),
+                               elements * tensor.element_size());
+  constexpr int64_t kChunk = 1 << 18;
+  std::atomic<uint64_t> sum = 0;
+  at::parallel_for(0, (std::ssize(bytes) + kChunk - 1) / kChunk, 1,
+                   [&](int64_t begin, int64_t end) {
+                     for (int64_t chunk = begin; chunk < end; ++chunk) {
+                       sum += absl::HashOf(chunk, bytes.substr(chunk * kChunk, kChunk));
+                     }
+                   });
+  return sum;
+}
+
 }  // namespace
 
 bool same_view(const at::Tensor& a, const at::Tensor& b) {
@@ -57,25 +81,32 @@ bool same_view(const at::Tensor& a, const at::Tensor& b) {
 }
 
 std::optional<Stamp> Stamp::take(const at::Tensor& tensor) {
-  if (storage_of(tensor) == nullptr || !tensor.is_cpu() || !tensor.storage().resizable()) {
+  if (storage_of(tensor) == nullptr || !tensor.is_cpu()) {
     return std::nullopt;
   }
   Stamp stamp;
-  stamp.mark_ = mark(tensor);
+  stamp.mark_ = tensor.storage().resizable() ? mark(tensor) : nullptr;
+  stamp.checksum_ = stamp.mark_ ? 0 : checksum_of(tensor);
   stamp.sizes_ = at::DimVector(tensor.sizes());
   stamp.strides_ = at::DimVector(tensor.strides());
   stamp.offset_ = tensor.storage_offset();
   stamp.version_ = version_of(tensor);
   stamp.dtype_ = tensor.scalar_type();
-  return stamp.mark_ ? std::optional(std::move(stamp)) : std::nullopt;
+  return stamp;
 }
 
 bool Stamp::holds(const at::Tensor& tensor) const {
   const c10::StorageImpl* storage = storage_of(tensor);
+  if (storage == nullptr || !tensor.is_cpu() || version_of(tensor) != version_ ||
+      tensor.storage_offset() != offset_ || tensor.sizes() != sizes_ ||
+      tensor.strides() != strides_ || tensor.scalar_type() != dtype_) {
+    return false;
+  }
+  if (!mark_) {
+    return checksum_of(tensor) == checksum_;
+  }
   return storage == mark_->storage._unsafe_get_target() && storage->resizable() &&
-         cow::is_cow_data_ptr(storage->data_ptr()) && mark_->current &&
-         version_of(tensor) == version_ && tensor.storage_offset() == offset_ &&
-         tensor.sizes() == sizes_ && tensor.strides() == strides_ && tensor.scalar_type() == dtype_;
+         cow::is_cow_data_ptr(storage->data_ptr()) && mark_->current;
 }
 
 WeightCache::WeightCache(const Hook& hook) : state_(hook.parameters()) {

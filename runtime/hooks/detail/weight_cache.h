@@ -15,18 +15,21 @@ bool same_view(const at::Tensor& a, const at::Tensor& b);
 ///
 /// The version counter is not enough: writes through `.data` and fused optimizers leave it alone.
 /// So the storage is marked copy-on-write with no other holder. Reads keep that mark, and whatever
-/// asks for a writable pointer removes it without a copy.
+/// asks for a writable pointer removes it without a copy. Memory that can change behind LibTorch's
+/// back (a mapped file, shared with NumPy or another process, or borrowed with from_blob) is read
+/// and checksummed instead.
 class Stamp {
  public:
-  /// Nothing for memory that can change behind LibTorch's back: shared with NumPy or another
-  /// process, or borrowed with from_blob.
+  /// Nothing for a tensor that is not in the CPU's memory.
   static std::optional<Stamp> take(const at::Tensor& tensor);
   bool holds(const at::Tensor& tensor) const;
 
   struct Mark;
 
  private:
+  /// Null where `checksum_` stands in for it.
   std::shared_ptr<const Mark> mark_;
+  uint64_t checksum_ = 0;
   at::DimVector sizes_;
   at::DimVector strides_;
   int64_t offset_ = 0;
