@@ -1,7 +1,9 @@
 """The package's functions."""
 
+import functools
 import json
 import os
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +16,8 @@ from netfold._model import Adapter
 from netfold._network import Network
 
 ConfigSource = _C.Config | Mapping[str, Any] | str | os.PathLike[str]
+
+_RUN_ONCE = "Call the model once before you wrap it."
 
 
 def _names(names: str | type | Iterable[str | type]) -> list[str]:
@@ -33,6 +37,16 @@ def _check_model(model: object) -> None:
         raise _C.Error(
             '[wrap] the model has a submodule "netfold", where a network keeps its hooks.'
         )
+    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+        if nn.parameter.is_lazy(tensor):
+            raise _C.Error(f"[wrap] {name} is not initialised yet. {_RUN_ONCE}")
+
+
+def _check_examples(examples: object, function: str, name: str) -> None:
+    if isinstance(examples, torch.Tensor | Mapping):
+        raise _C.Error(f"[{function}] {name} is one example, but must be several. Write [{name}].")
+    if not isinstance(examples, Iterable) and not hasattr(examples, "__getitem__"):
+        raise _C.Error(f"[{function}] {name} must be iterable, not a {type(examples).__name__}.")
 
 
 def wrap(
@@ -69,8 +83,10 @@ def wrap(
     """
     model = _bound.unbind(model)
     _check_model(model)
+    _check_examples(more_examples, "wrap", "more_examples")
     _torch.install()
-    adapter = Adapter(model, forward_fn, wrap_inputs)
+    listener = functools.partial(on_recorded) if on_recorded else None
+    adapter = Adapter(model, forward_fn, wrap_inputs, listener)
     core = _C.Network(
         adapter,
         [to_form(each) for each in (example, *more_examples)],
@@ -79,18 +95,23 @@ def wrap(
         _names(iteration_scopes),
         fold_loops,
         list(comparators),
-        on_recorded,
+        weakref.proxy(listener) if listener else None,
     )
+    if adapter.new_parameters:
+        name = adapter.new_parameters[0]
+        raise _C.Error(f'[wrap] the forward creates the parameters of "{name}". {_RUN_ONCE}')
     return Network._present(adapter, core)
 
 
 def _load(config: ConfigSource) -> _C.Config:
     if isinstance(config, _C.Config):
         return config
-    if not isinstance(config, Mapping):
+    if isinstance(config, str | os.PathLike):
         return _C.Config.load(config)
-    # Other top-level keys are the training script's and may hold anything. In netfold's own, a value
-    # that JSON lacks arrives as text and is refused by its path.
+    if not isinstance(config, Mapping):
+        raise _C.Error(f"[Config] give a path, a dict or a Config, not a {type(config).__name__}.")
+    # Other top-level keys are the training script's and may hold anything. In netfold's own, a
+    # value that JSON lacks arrives as text and is refused by its path.
     return _C.Config.parse(json.dumps(dict(config), default=repr, skipkeys=True))
 
 
@@ -112,14 +133,27 @@ def compress(
         raise _C.Error(
             f"[compress] net is a {type(net).__name__}. Give it netfold.wrap(model, ...)."
         )
-    if isinstance(data, torch.Tensor | Mapping):
-        raise _C.Error("[compress] data is one example, but must be several. Write [data].")
+    if data is not None:
+        _check_examples(data, "compress", "data")
+    last_was_list = False
 
     def forms() -> Iterable[Any]:
-        return (to_form(transform(item) if transform else item) for item in data)  # type: ignore[union-attr]
+        nonlocal last_was_list
+        for item in () if data is None else data:
+            example = transform(item) if transform else item
+            last_was_list = isinstance(example, list)
+            yield to_form(example)
 
-    with net._changing_hooks():
-        return net._core.compress(_load(config), None if data is None else forms)
+    try:
+        with net._changing_hooks():
+            return net._core.compress(_load(config), None if data is None else forms)
+    except _C.Error as error:
+        if last_was_list and error.__cause__ is not None:
+            error.args = (
+                f"{error}\nThe sample is a list, which counts as one argument. For a loader of "
+                "inputs and labels, pass transform=lambda item: item[0].",
+            )
+        raise
 
 
 def make_example(config: ConfigSource, device: torch.device | str = "cpu") -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import torch
@@ -14,34 +14,70 @@ from netfold import _C
 
 # These write the stored weights, which are the uncompressed ones.
 _SAVERS = frozenset({"save_pretrained", "push_to_hub"})
+_GIVE_MODULES = frozenset(
+    {"apply", "eval", "get_submodule", "requires_grad_", "train"}
+    | {"bfloat16", "cpu", "cuda", "double", "float", "half", "to", "type"}
+)
 
 
 def attribute(core: _C.Network, module: nn.Module, name: str) -> Any:
     """`module`'s attribute, as it is seen through the network."""
     value = getattr(module, name)
     if name == "forward":
-        return functools.wraps(value)(lambda *args, **kwargs: bind(core, module)(*args, **kwargs))
+        return functools.wraps(value)(lambda *args, **kwargs: _call(core, module, args, kwargs))
     if isinstance(value, torch.ScriptMethod):
         return _method(core, functools.partial(_C.call_script_method, module._c, name))
-    if not callable(value) or isinstance(value, nn.Module) or hasattr(nn.Module, name):
+    if not callable(value) or isinstance(value, nn.Module):
         return bind(core, value)
+    if name in _GIVE_MODULES:
+        return functools.wraps(value)(lambda *args, **kwargs: bind(core, value(*args, **kwargs)))
+    if hasattr(nn.Module, name):
+        return value
+    if isinstance(module, nn.ModuleDict) and name in ("values", "items"):
+        return getattr({key: bind(core, each) for key, each in module.items()}, name)
     if not isinstance(getattr(value, "__self__", None), nn.Module):
         return value
     if name in _SAVERS or (name == "save" and isinstance(module, torch.jit.ScriptModule)):
         return functools.wraps(value)(functools.partial(_save, core, value, name))
-    return value if inspect.isgeneratorfunction(value) else _method(core, value)
+    return _method(core, value)
 
 
 def bind(core: _C.Network, value: Any) -> Any:
-    return Submodule(core, value) if isinstance(value, nn.Module) else value
+    if not isinstance(value, nn.Module):
+        return value
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(bind)(core, value)
+    return Submodule(core, value)
+
+
+def _call(core: _C.Network, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return torch.compiler.disable(_call)(core, module, args, kwargs)
+    return core.call_part(module, args, kwargs)
 
 
 def _method(core: _C.Network, method: Any) -> Any:
     @functools.wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        return bind(core, core.call_part(method, _unbound(args), kwargs))
+        result = core.call_part(method, _unbound(args), kwargs)
+        return _steps(core, result) if inspect.isgenerator(result) else bind(core, result)
 
     return call
+
+
+def _steps(core: _C.Network, generator: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
+    """Runs each step of a generator compressed, and its consumer's code as it is."""
+    resume: Callable[[Any], Any] = generator.send
+    given: Any = None
+    while True:
+        try:
+            item = core.call_part(resume, (given,), {})
+        except StopIteration as stop:
+            return stop.value
+        try:
+            resume, given = generator.send, (yield item)
+        except BaseException as error:
+            resume, given = generator.throw, error
 
 
 def _unbound(args: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -75,7 +111,7 @@ class Submodule:
         return type(self._module)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._core.call_part(self._module, args, kwargs)
+        return _call(self._core, self._module, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if "_module" not in vars(self):
@@ -84,6 +120,12 @@ class Submodule:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._module, name, unbind(value))
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._module, name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._module)
 
     def __getitem__(self, key: Any) -> Any:
         return bind(self._core, self._module[key])

@@ -51,6 +51,8 @@ class NativeState(nn.Module):
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
         for tensor in (*self.parameters(), *self.buffers()):
             moved = fn(tensor.data)
+            if not torch._has_compatible_shallow_copy_type(tensor, moved):
+                raise _C.Error(f"[Network] compression's parameters cannot move to {moved.device}.")
             if moved.device != tensor.device:
                 tensor.grad = None
             tensor.data = moved if moved.dtype == tensor.dtype else tensor.data.to(moved.device)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import random
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from torch import nn
 
 from netfold import _C, _containers
+from netfold._state import SavedState, modules_of
 
 
 def forward_signature(module: nn.Module) -> inspect.Signature | None:
@@ -45,11 +45,15 @@ class Adapter:
         module: nn.Module,
         forward_fn: Callable[..., Any] | None,
         wrap_inputs: _containers.WrapInputs | None,
+        on_recorded: Callable[[_C.Graph], None] | None,
     ) -> None:
         self.module = module
         self.forward_fn = forward_fn
         self.driver = functools.partial(forward_fn, module) if forward_fn else None
         self.wrap_inputs = wrap_inputs
+        # The core refers to it weakly, since the collector cannot see what the core holds.
+        self.on_recorded = on_recorded
+        self.new_parameters: list[str] = []
         self.signature = forward_signature(module)
         self.parameters = [
             parameter.name
@@ -67,7 +71,7 @@ class Adapter:
 
     def train(self, mode: bool) -> None:
         if self._switches_all:
-            for module in _modules_of(self.module):
+            for module in modules_of(self.module):
                 if module.training != mode:
                     _set_mode(module, mode)
             return
@@ -77,39 +81,14 @@ class Adapter:
             self.module.training = mode
 
     def save_state(self) -> Callable[[], None]:
-        """Returns a function that puts back modes, attributes, buffers and `random`'s state."""
-        scripted = []
-        dicts = []
-        for module in _modules_of(self.module):
-            if isinstance(module, torch.jit.ScriptModule):
-                scripted.append(_C.save_script_state(module._c))
-                continue
-            attributes = vars(module)
-            dicts.append((attributes, attributes.copy()))
-            dicts.append((module._buffers, module._buffers.copy()))
-        generator = random.getstate()
+        """Returns a function that puts back what a forward changes."""
+        saved = SavedState(self.module)
 
         def restore() -> None:
-            for current, saved in dicts:
-                # What the forward added, such as a lazily made table, may stay.
-                if len(current) == len(saved):
-                    current.update(saved)
-                elif "training" in saved:
-                    current["training"] = saved["training"]
-            for restore_script in reversed(scripted):
-                restore_script()
-            random.setstate(generator)
+            self.new_parameters += saved.new_parameters()
+            saved.restore()
 
         return restore
-
-
-def _modules_of(root: nn.Module) -> list[nn.Module]:
-    """As `root.modules()`, several times faster, and with shared modules once for each path."""
-    modules = [root]
-    for module in modules:
-        if module._modules:
-            modules.extend(filter(lambda child: child is not None, module._modules.values()))  # type: ignore[arg-type]
-    return modules
 
 
 def _set_mode(module: nn.Module, mode: bool) -> None:

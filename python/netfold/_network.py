@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import torch
@@ -36,7 +35,7 @@ class Network(nn.Module):
     @staticmethod
     def _present(adapter: Adapter, core: _C.Network) -> Network:
         model = adapter.module
-        network = object.__new__(_network_class(type(model).__name__, _signature(adapter)))
+        network = object.__new__(_network_class(type(model), _signature(adapter)))
         states = _hooks.HookStates()
         states.follow(core.hooks())
         vars(network).update(
@@ -47,7 +46,7 @@ class Network(nn.Module):
             _parameters=model._parameters,
             _buffers=model._buffers,
             _non_persistent_buffers_set=model._non_persistent_buffers_set,
-            _modules=collections.ChainMap({_HOOKS: states}, _Children(model)),  # type: ignore[arg-type]
+            _modules=_Children(model, states),
         )
         return network
 
@@ -153,8 +152,8 @@ class Network(nn.Module):
         return self
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        self.wrapped._apply(fn, recurse)
         self._states._apply(fn, recurse)
+        self.wrapped._apply(fn, recurse)
         return self
 
     def state_dict(
@@ -183,7 +182,8 @@ class Network(nn.Module):
         first, _, rest = target.partition(".")
         if first == _HOOKS:
             return self._states.get_submodule(rest)
-        return self.wrapped.get_submodule(target) if target else self
+        found: nn.Module = _bound.bind(self._core, self.wrapped.get_submodule(target))
+        return found if target else self
 
     def __getattr__(self, name: str) -> Any:
         if "_core" not in vars(self) or name.startswith("__"):
@@ -200,6 +200,18 @@ class Network(nn.Module):
         else:
             setattr(self.wrapped, name, _bound.unbind(value))
 
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self):
+            object.__delattr__(self, name)
+        else:
+            delattr(self.wrapped, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*object.__dir__(self), *dir(self.wrapped)})
+
+    def __bool__(self) -> bool:
+        return True
+
     def __getitem__(self, key: Any) -> Any:
         return _bound.Submodule(self._core, self.wrapped)[key]
 
@@ -207,9 +219,9 @@ class Network(nn.Module):
         return f"netfold.Network({self.wrapped!r}, hooks={len(self.hooks)})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Network:
-        adapter = Adapter(
-            copy.deepcopy(self.wrapped, memo), self._adapter.forward_fn, self._adapter.wrap_inputs
-        )
+        own = self._adapter
+        model = copy.deepcopy(self.wrapped, memo)
+        adapter = Adapter(model, own.forward_fn, own.wrap_inputs, own.on_recorded)
         token = _hooks.deepcopy_memo.set(memo)
         try:
             return self._present(adapter, self._core.copy_onto(adapter))
@@ -236,22 +248,31 @@ def _forward(network: Network, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return network._core.forward(args, kwargs)
 
 
-class _Children(collections.abc.Mapping[str, Any]):
-    """A model's submodules as they are now. TorchScript's own view of them is no mapping."""
+class _Children(MutableMapping[str, Any]):
+    """A model's submodules as they are now, and then the network's hooks."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self._modules = model._modules
+    def __init__(self, model: nn.Module, states: nn.Module) -> None:
+        self._model = model
+        self._states = states
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._modules:
+        if name == _HOOKS:
+            return self._states
+        if name not in self._model._modules:  # TorchScript's view of them raises no KeyError.
             raise KeyError(name)
-        return self._modules[name]
+        return self._model._modules[name]
+
+    def __setitem__(self, name: str, module: Any) -> None:
+        self._model._modules[name] = _bound.unbind(module)
+
+    def __delitem__(self, name: str) -> None:
+        del self._model._modules[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._modules.keys())
+        return iter([*self._model._modules.keys(), _HOOKS])
 
     def __len__(self) -> int:
-        return len(self._modules)
+        return len(self._model._modules) + 1
 
 
 def _signature(adapter: Adapter) -> inspect.Signature | None:
@@ -261,11 +282,18 @@ def _signature(adapter: Adapter) -> inspect.Signature | None:
     return adapter.signature.replace(parameters=[own, *adapter.signature.parameters.values()])
 
 
-def _network_class(name: str, signature: inspect.Signature | None) -> type[Network]:
+def _network_class(model: type, signature: inspect.Signature | None) -> type[Network]:
     """Libraries read a model's class name, and the signature of its class's `forward`."""
 
     def forward(self: Network, /, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(args, tuple):  # torch.fx puts one proxy in place of them all.
+            raise _C.Error(f"[Network] {_C.NO_SYMBOLIC_TRACING}")
         return Network.forward(self, *args, **kwargs)
 
     forward.__signature__ = signature  # type: ignore[attr-defined]
-    return type(name, (Network,), {"forward": forward, "__module__": "netfold"})
+    members: dict[str, Any] = {"forward": forward, "__module__": "netfold"}
+    if hasattr(model, "__len__"):
+        members["__len__"] = lambda self: len(self.wrapped)
+    if hasattr(model, "__iter__"):
+        members["__iter__"] = lambda self: iter(_bound.Submodule(self._core, self.wrapped))
+    return type(model.__name__, (Network,), members)

@@ -62,8 +62,7 @@ Data data_from(const Network& net, const py::object& forms) {
   });
 }
 
-/// Shows the collector the hooks, so that one which refers to its network does not keep it for
-/// ever.
+/// Shows the collector the hooks and the model, which may refer to their network.
 int traverse(PyObject* self, visitproc visit, void* arg) {
   Py_VISIT(Py_TYPE(self));
   if (!py::detail::is_holder_constructed(self)) {
@@ -75,7 +74,9 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
       Py_VISIT(python->callable().ptr());
     }
   }
-  return 0;
+  // One further holder of the network's state is the pointer that is asked for here.
+  const bool alone = net.ptr().use_count() == 2 && net.model().use_count() == 1;
+  return alone ? model_of(net).traverse(visit, arg) : 0;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ thread_local const PythonModel* running_part = nullptr;
 
 /// One of a module's three dictionaries, and what it held.
 struct Listing {
-  py::dict dict;
+  py::handle dict;
   std::vector<const void*> held;
 
   /// Tensors are known by their TensorImpl, which the tree keeps alive.
@@ -65,18 +65,22 @@ class Describer {
     }
   }
 
-  void watch() {
+  /// Returns the list that keeps all that was described alive, for as long as the tree is.
+  std::weak_ptr<py::object> watch() {
     const py::capsule listings(new std::vector<Listing>(std::move(listings_)),
                                [](void* held) { delete static_cast<std::vector<Listing>*>(held); });
     kept_.append(listings);
-    tree_.watch([kept = Object(kept_), all = listings.get_pointer<std::vector<Listing>>()] {
+    const Object kept(kept_);
+    tree_.watch([kept, all = listings.get_pointer<std::vector<Listing>>()] {
       const py::gil_scoped_acquire gil;
       return std::ranges::any_of(*all, &Listing::changed);
     });
+    return kept.shared();
   }
 
  private:
   py::dict list(const py::dict& dict, bool tensors) {
+    kept_.append(dict);
     Listing& listing = listings_.emplace_back(Listing{dict, {}, tensors});
     for (const auto& [name, value] : dict) {
       listing.held.push_back(Listing::identity(value.ptr(), tensors));
@@ -106,6 +110,23 @@ py::object run_eagerly(Forward& forward, const Call& call) {
       forward.rethrow_cause(error);
     }
     throw;
+  }
+}
+
+/// For a destructor, which cannot throw. Ctrl-C makes `function` start again, and is raised later.
+void run_to_the_end(const py::object& function) {
+  const py::gil_scoped_acquire gil;
+  bool interrupted = false;
+  while (!py::reinterpret_steal<py::object>(PyObject_CallNoArgs(function.ptr()))) {
+    if (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) == 0) {
+      PyErr_WriteUnraisable(function.ptr());
+      break;
+    }
+    PyErr_Clear();
+    interrupted = true;
+  }
+  if (interrupted) {
+    PyErr_SetInterrupt();
   }
 }
 
@@ -152,8 +173,20 @@ ModuleTree PythonModel::describe(ModuleTree tree) const {
   const py::gil_scoped_acquire gil;
   Describer describer(tree);
   describer.add(kNoModule, "", *module_);
-  describer.watch();
+  std::erase_if(described_, [](const auto& kept) { return kept.expired(); });
+  described_.push_back(describer.watch());
   return tree;
+}
+
+int PythonModel::traverse(visitproc visit, void* arg) const {
+  Py_VISIT(adapter_->ptr());
+  Py_VISIT(module_->ptr());
+  for (const auto& described : described_) {
+    if (const auto kept = described.lock()) {
+      Py_VISIT(kept->ptr());
+    }
+  }
+  return 0;
 }
 
 bool PythonModel::is_training() const {
@@ -168,9 +201,8 @@ void PythonModel::train(bool on) {
 
 std::function<void()> PythonModel::save_state() {
   const py::gil_scoped_acquire gil;
-  return [restore = Object(adapter_->attr("save_state")())] {
-    const py::gil_scoped_acquire gil;
-    (*restore)();
+  return [restore = Object(interruptible([&] { return adapter_->attr("save_state")(); }))] {
+    run_to_the_end(*restore);
   };
 }
 

@@ -31,7 +31,8 @@ class PythonModel : public Model {
   /// from the part's own code.
   static const PythonModel* called_from_part(const py::handle& module);
 
-  const py::object& adapter() const { return *adapter_; }
+  /// Shows the collector the Python objects that it holds.
+  int traverse(visitproc visit, void* arg) const;
 
  private:
   Object adapter_;
@@ -39,6 +40,8 @@ class PythonModel : public Model {
   /// The names of the model's positional parameters.
   std::vector<std::string> parameters_;
   bool guesses_scopes_;
+  /// What each module tree holds. The GIL guards it.
+  mutable std::vector<std::weak_ptr<py::object>> described_;
 };
 
 /// The TorchScript module behind a Python module, if it is one.

@@ -5,11 +5,10 @@
 namespace netfold::detail {
 
 inline constexpr const char* kNoSymbolicTracing =
-    "torch.export, torch.onnx.export, torch.fx and torch.compile's graphs would leave out this "
-    "network's hooks and give the float model. To export the compressed network, use "
-    "torch.jit.trace(net, example) or torch.onnx.export(..., dynamo=False). torch.compile(net) "
-    "without fullgraph runs it as it is, but a compiled function inside the model cannot be "
-    "traced.";
+    "torch.export, torch.fx, torch.jit.script, torch.onnx.export and torch.compile's graphs would "
+    "leave out this network's hooks and give the float model. To export the compressed network, "
+    "use torch.jit.trace(net, example). torch.compile(net) without fullgraph runs it uncompiled. "
+    "If the model calls compiled functions, use torch.compiler.set_stance(\"force_eager\").";
 
 /// The innermost frame that sees this thread's operators, or null.
 Frame* current_frame();

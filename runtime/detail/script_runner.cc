@@ -1,4 +1,5 @@
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/interceptor.h>
 #include <netfold/runtime/detail/module_calls.h>
 #include <netfold/runtime/detail/script_runner.h>
 #include <netfold/runtime/models/map_tensors.h>
@@ -25,9 +26,15 @@ bool enter(const c10::ivalue::Object& object) {
 }
 
 c10::IValue through_hooks(Side side, const c10::IValue& value) {
-  return is_tracing() && module_has_hooks(side)
-             ? map_tensors(value, [&](const at::Tensor& x) { return run_module_hooks(side, x); })
-             : value;
+  if (!is_tracing() || !module_has_hooks(side)) {
+    return value;
+  }
+  try {
+    return map_tensors(value, [&](const at::Tensor& x) { return run_module_hooks(side, x); });
+  } catch (...) {
+    innermost_frame()->exchange_failure(std::current_exception());
+    throw;
+  }
 }
 
 /// The interpreter runs these itself, so the dispatcher never sees them.

@@ -10,6 +10,10 @@ UndoLog::UndoLog(const ModuleTree& tree) {
   const SuspendTracing suspended;
   std::vector<at::Device> devices{at::kCPU};
   for (const WeightInfo& weight : tree.weights()) {
+    if (weight.tensor.defined()) {
+      const c10::InferenceMode mode(weight.tensor.is_inference());
+      views_.emplace_back(weight.tensor, weight.tensor.variable_data());
+    }
     if (weight.tensor.defined() && !weight.tensor.is_meta() &&
         std::ranges::count(devices, weight.tensor.device()) == 0) {
       devices.push_back(weight.tensor.device());
@@ -26,10 +30,14 @@ UndoLog::UndoLog(const ModuleTree& tree) {
 UndoLog::~UndoLog() {
   const SuspendTracing suspended;
   for (const Saved& saved : saved_) {
-    const c10::InferenceMode mode(saved.weight.is_inference());
+    const c10::InferenceMode mode(saved.view.is_inference());
+    const at::NoGradGuard no_grad;
     saved.view.copy_(saved.values);
-    if (!same_view(saved.weight, saved.view)) {
-      saved.weight.set_data(saved.view);
+  }
+  for (const auto& [weight, view] : views_) {
+    if (!same_view(weight, view)) {
+      const c10::InferenceMode mode(weight.is_inference());
+      weight.set_data(view);
     }
   }
   for (auto& [generator, state] : generators_) {
@@ -41,7 +49,7 @@ UndoLog::~UndoLog() {
 void UndoLog::save(const at::Tensor& weight) {
   if (known_.insert(weight.unsafeGetTensorImpl()).second) {
     const at::Tensor view = weight.variable_data();
-    saved_.push_back({weight, view, view.clone()});
+    saved_.push_back({view, view.clone()});
   }
 }
 

@@ -20,14 +20,15 @@ class UndoLog {
 
  private:
   struct Saved {
-    at::Tensor weight;
-    /// The weight's storage and shape then, and a copy of its values.
+    /// A weight's storage and shape then, and a copy of its values.
     at::Tensor view;
     at::Tensor values;
   };
   void save(const at::Tensor& weight);
 
   std::vector<std::pair<at::Generator, at::Tensor>> generators_;
+  /// Each weight with its storage and shape. An assignment to `.data` is no operator.
+  std::vector<std::pair<at::Tensor, at::Tensor>> views_;
   std::vector<Saved> saved_;
   absl::flat_hash_set<const c10::TensorImpl*> known_;
 };
