@@ -88,7 +88,7 @@ class Reader {
  private:
   template <typename... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
-    throw Error(kRead, absl::StrCat(name_, ": ", parts..., "."));
+    throw Error(kRead, c10::str(name_, ": ", parts..., "."));
   }
 
   Json read_header() {
@@ -219,7 +219,8 @@ using NamedTensor = std::pair<std::string, at::Tensor>;
 
 std::string_view writable_dtype(const std::string& name, const at::Tensor& tensor) {
   if (name == kMetadataKey) {
-    throw Error(kWrite, absl::StrCat("The format reserves the name ", kMetadataKey, "."));
+    throw Error(kWrite,
+                absl::StrCat("The format reserves the name ", std::string(kMetadataKey), "."));
   }
   if (!tensor.defined() || tensor.is_meta() || tensor.is_nested() ||
       tensor.layout() != at::kStrided) {

@@ -49,14 +49,15 @@ Config Config::parse(std::string_view text) { return {text, "Config::parse", "Th
 
 Config::Config(std::string_view text, std::string_view function, std::string_view source) {
   if (text.size() > kMaxBytes) {
-    throw Error(function, absl::StrCat(source, " is longer than ", kMaxBytes >> 20, " MiB."));
+    throw Error(function,
+                absl::StrCat(std::string(source), " is longer than ", kMaxBytes >> 20, " MiB."));
   }
   const auto json = std::make_shared<const detail::Json>(detail::parse_json(
       text,
       {.function = function, .source = source, .allow_comments = true, .max_depth = kMaxDepth}));
   if (json->as<detail::Json::Object>() == nullptr) {
-    throw Error(function,
-                absl::StrCat(source, " is ", json->describe(), ", but must be an object."));
+    throw Error(function, absl::StrCat(std::string(source), " is ", json->describe(),
+                                       ", but must be an object."));
   }
   text_ = text;
 

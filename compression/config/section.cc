@@ -1,5 +1,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <c10/util/StringUtil.h>
 #include <netfold/compression/config/detail/json.h>
 #include <netfold/compression/config/section.h>
 #include <netfold/graph/error.h>
@@ -17,8 +18,8 @@ constexpr std::string_view kFunction = "config";
 
 [[noreturn]] void refuse(const std::string& path, const Json& value, std::string_view wanted,
                          std::string_view hint = "") {
-  throw Error(kFunction,
-              absl::StrCat(path, " is ", value.describe(), ", but must be ", wanted, ".", hint));
+  throw Error(kFunction, absl::StrCat(path, " is ", value.describe(), ", but must be ",
+                                      std::string(wanted), ".", std::string(hint)));
 }
 
 bool contains(const Bounds& bounds, double value) {
@@ -34,7 +35,8 @@ std::string describe(std::string_view kind, const Bounds& bounds) {
   if (std::isfinite(bounds.max)) {
     limits.push_back(absl::StrCat(bounds.open_max ? "below " : "at most ", bounds.max));
   }
-  return absl::StrCat(kind, limits.empty() ? "" : " that is ", absl::StrJoin(limits, " and "));
+  return absl::StrCat(std::string(kind), limits.empty() ? "" : " that is ",
+                      absl::StrJoin(limits, " and "));
 }
 
 int64_t to_integer(const Json& value, const std::string& path, const Bounds& bounds) {
@@ -98,7 +100,7 @@ ConfigSection::ConfigSection(std::shared_ptr<const Json> object, std::string pat
     : object_(std::move(object)), path_(std::move(path)) {}
 
 std::string ConfigSection::path_of(std::string_view key) const {
-  return absl::StrCat(path_, path_.empty() ? "" : ".", key);
+  return absl::StrCat(path_, path_.empty() ? "" : ".", std::string(key));
 }
 
 bool ConfigSection::has(std::string_view key) const { return find(key) != nullptr; }
@@ -114,7 +116,7 @@ void ConfigSection::allow(const Names& keys, const Names& more_keys) const {
       throw Error(
           kFunction,
           absl::StrCat("Unknown key ", detail::in_quotes(path_of(key)), ".", nearest(key, allowed),
-                       " Allowed: ", allowed.empty() ? "none" : absl::StrJoin(allowed, ", "), "."));
+                       " Allowed: ", allowed.empty() ? "none" : c10::Join(", ", allowed), "."));
     }
   }
 }
@@ -126,7 +128,7 @@ void ConfigSection::require(std::string_view key) const {
 }
 
 void ConfigSection::fail(std::string_view key, std::string_view cause) const {
-  throw Error(kFunction, absl::StrCat(path_of(key), " ", cause, "."));
+  throw Error(kFunction, absl::StrCat(path_of(key), " ", std::string(cause), "."));
 }
 
 int64_t ConfigSection::integer(std::string_view key, int64_t fallback, Bounds bounds) const {
@@ -207,7 +209,7 @@ size_t ConfigSection::choice_index(std::string_view key, const Names& choices) c
   const auto* text = value.as<std::string>();
   const auto found = text != nullptr ? std::ranges::find(choices, *text) : choices.end();
   if (found == choices.end()) {
-    refuse(path_of(key), value, absl::StrCat("one of: ", absl::StrJoin(choices, ", ")),
+    refuse(path_of(key), value, absl::StrCat("one of: ", c10::Join(", ", choices)),
            text != nullptr ? nearest(*text, choices) : "");
   }
   return found - choices.begin();

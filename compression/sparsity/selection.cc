@@ -23,7 +23,7 @@ class Importances {
     if (!weight.defined() || !weight.is_floating_point() || weight.is_meta() ||
         weight.layout() != at::kStrided) {
       throw Error(function,
-                  absl::StrCat(name, " must be a dense tensor of floating-point values."));
+                  std::string(name) + " must be a dense tensor of floating-point values.");
     }
     tensor_ = weight.detach().to(at::kCPU, at::kFloat).contiguous();
     values_ = {tensor_.const_data_ptr<float>(), static_cast<size_t>(tensor_.numel())};
@@ -32,7 +32,7 @@ class Importances {
       squares += value * value;
     }
     if (!std::isfinite(squares)) {
-      throw Error(function, absl::StrCat(name, " holds NaN or infinity."));
+      throw Error(function, std::string(name) + " holds NaN or infinity.");
     }
     if (importance == WeightImportance::kNormedAbs && squares > 0) {
       scale_ = 1 / std::sqrt(squares);

@@ -19,7 +19,8 @@ std::string reason(int code) { return std::generic_category().message(code); }
 
 Error cannot(std::string_view function, std::string_view verb, const fs::path& path,
              std::string_view cause) {
-  return {function, absl::StrCat("Cannot ", verb, " ", path.string(), ": ", cause, ".")};
+  return {function, absl::StrCat("Cannot ", std::string(verb), " ", path.string(), ": ",
+                                 std::string(cause), ".")};
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ std::string shortened(std::string_view text, size_t limit) {
   while (limit > 0 && (static_cast<unsigned char>(text[limit]) & 0xC0) == 0x80) {
     --limit;
   }
-  return absl::StrCat(text.substr(0, limit), "...");
+  return std::string(text.substr(0, limit)) + "...";
 }
 
 /// Builds the tree from the parser's events.
@@ -32,7 +32,7 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
     const std::string_view before = text_.substr(0, offset);
     const size_t line_start = before.rfind('\n') + 1;
     fail(absl::StrCat("line ", std::ranges::count(before, '\n') + 1, ", column ",
-                      before.size() - line_start + 1, ": ", cause));
+                      before.size() - line_start + 1, ": ", std::string(cause)));
   }
 
   bool null() override { return add({nullptr}); }
@@ -76,7 +76,8 @@ class Builder final : public nlohmann::json_sax<nlohmann::json> {
   };
 
   [[noreturn]] void fail(std::string_view cause) const {
-    throw Error(options_.function, absl::StrCat(options_.source, ": ", cause, "."));
+    throw Error(options_.function,
+                absl::StrCat(std::string(options_.source), ": ", std::string(cause), "."));
   }
 
   std::string path() const {
