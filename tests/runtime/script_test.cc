@@ -1,4 +1,5 @@
 #include <netfold/runtime/wrap_script.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <sstream>
@@ -24,6 +25,16 @@ def forward(self, x):
   return layer;
 }
 
+/// Source that is compiled from C++ has no name for `torch.jit.fork`.
+struct ForkResolver : jit::NativeResolver {
+  std::shared_ptr<jit::SugaredValue> resolveValue(const std::string& name,
+                                                  jit::GraphFunction& function,
+                                                  const jit::SourceRange& range) override {
+    return name == "fork" ? jit::SpecialFormValue::create(c10::prim::fork)
+                          : NativeResolver::resolveValue(name, function, range);
+  }
+};
+
 struct ScriptTest : testing::Test {
   /// A module with the layers `a` and `b`.
   jit::Module define(const std::string& methods) const {
@@ -32,7 +43,7 @@ struct ScriptTest : testing::Test {
     model.register_attribute("calls", c10::IntType::get(), 0);
     model.register_module("a", a);
     model.register_module("b", b);
-    model.define(methods);
+    model.define(methods, std::make_shared<ForkResolver>());
     return model;
   }
 
