@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 namespace netfold {
@@ -53,7 +54,9 @@ constexpr bool is_transparent(Metatype type) {
 /// The name in snake case, such as "batch_norm".
 std::string_view to_string(Metatype type);
 
-/// The inverse of to_string. Throws an Error that lists the nearest names.
+/// The inverse of to_string.
+std::optional<Metatype> find_metatype(std::string_view name);
+/// The same, but throws an Error that lists the nearest names.
 Metatype parse_metatype(std::string_view name);
 
 }  // namespace netfold
