@@ -83,6 +83,13 @@ ModuleId ModuleTree::module_named(const std::string& name, std::string_view func
   throw Error(function, "the model has no module \"" + name + "\"." + nearest_names(name, names));
 }
 
+ModuleId ModuleTree::module_around(Scope scope) const {
+  while (!scope.empty() && find_module(scope.str()) == kNoModule) {
+    scope = scope.parent();
+  }
+  return scope.empty() ? 0 : find_module(scope.str());
+}
+
 ModuleId ModuleTree::resolve(const void* handle, const Scope& caller) const {
   const auto found = modules_by_handle_.find(handle);
   if (found == modules_by_handle_.end()) {

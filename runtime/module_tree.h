@@ -28,6 +28,9 @@ struct ModuleInfo {
   bool has_children = false;
   /// Its own parameters and buffers.
   std::vector<WeightId> weights;
+
+  /// It has weights and no submodules, like a convolution or a batch norm.
+  bool is_weighted_layer() const { return !has_children && !weights.empty(); }
 };
 
 struct WeightInfo {
@@ -67,6 +70,9 @@ class ModuleTree {
   ModuleId find_module(const std::string& name) const;
   /// The same, but throws an Error that lists the nearest names.
   ModuleId module_named(const std::string& name, std::string_view function) const;
+  /// The innermost registered module that `scope` lies in.
+  ModuleId module_around(Scope scope) const;
+  bool in_weighted_layer(const Scope& scope) const { return modules_[module_around(scope)].is_weighted_layer(); }
   /// The path to `handle` that is nearest to its caller, or kNoModule.
   ModuleId resolve(const void* handle, const Scope& caller) const;
   WeightId find_weight(const std::string& name) const;

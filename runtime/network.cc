@@ -33,10 +33,19 @@ void require_iteration_scopes(const Tracer& tracer) {
   }
 }
 
-void announce(const NetworkState& state) {
-  state.tracer->clear_unseen();
-  if (state.on_recorded) {
-    state.on_recorded(state.tracer->snapshot()->paths->graph);
+/// A name that is neither in the graph nor an operator is a mistake, which would match nothing in silence.
+void require_known_operators(const Pattern& pattern, const Graph& graph) {
+  for (const std::string& name : pattern.operators()) {
+    if (std::ranges::find(graph.nodes(), name, &Node::op) != graph.nodes().end()) {
+      continue;
+    }
+    std::vector<std::string> names;
+    for (const c10::OperatorName& each : c10::Dispatcher::singleton().getAllOpNames()) {
+      names.push_back(each.name.starts_with("aten::") ? each.name.substr(std::strlen("aten::")) : each.name);
+    }
+    if (std::ranges::find(names, name) == names.end()) {
+      throw Error("Pattern", "\"" + name + "\" is neither a metatype nor an operator." + nearest_names(name, std::move(names)));
+    }
   }
 }
 
@@ -60,7 +69,7 @@ Network::Network(std::shared_ptr<Model> model, const Example& example, WrapOptio
     comparator.selector.require_match(graph().nodes(), {}, "wrap", "comparator");
   }
   state_->on_recorded = std::move(options.on_recorded);
-  announce(*state_);
+  state_->announce_recording();
 }
 
 std::shared_ptr<torch::nn::Module> Network::ptr() const { return state_; }
@@ -118,31 +127,59 @@ void Network::record(const Example& example) {
   if (detail::record_example(*state_->model, tracer(), example, "record")) {
     state_->examples.push_back(state_->model->copy(example));
   }
-  announce(*state_);
+  state_->announce_recording();
 }
 
 void Network::rebuild_graph() {
   const SuspendTracing suspended;
-  Model& model = *state_->model;
   const auto last = state_->tracer->snapshot();
-  const auto fresh = std::make_shared<Tracer>(
-      state_->tracer->options(), model.describe(last->tree->successor()), model.guesses_scopes());
-  for (const Example& example : state_->examples) {
-    detail::record_example(model, fresh, example, "rebuild_graph");
+  state_->record_anew("rebuild_graph", [&](const detail::Points& points) {
+    for (const InsertionCommand& command : *last->commands) {
+      points.resolve(command.point, "rebuild_graph");
+    }
+    return *last->commands;
+  });
+}
+
+std::vector<PatternMatch> Network::find(const Pattern& pattern, MatchOptions options) const {
+  require_known_operators(pattern, graph());
+  return pattern.find(graph(), options);
+}
+
+std::vector<std::string> Network::modules_of_type(const std::string& class_name) const {
+  const auto tree = modules();
+  std::vector<std::string> paths;
+  for (ModuleId id = 0; std::cmp_less(id, tree->modules().size()); ++id) {
+    const ModuleInfo& module = tree->modules()[id];
+    if (module.canonical == id && module.scope.class_name() == class_name) {
+      paths.push_back(module.scope.path());
+    }
   }
-  detail::Snapshot next = *fresh->snapshot();
-  for (const InsertionCommand& command : *last->commands) {
-    next.points().resolve(command.point, "rebuild_graph");
-  }
-  next.commands = last->commands;
-  state_->adopt(next, Detach::kYes);
-  state_->show_model();
-  announce(*state_);
+  return paths;
+}
+
+bool Network::in_weighted_layer(const std::string& name) const {
+  const auto tree = modules();
+  const Graph recorded = graph();
+  const Node* node = recorded.find(name);
+  return tree->in_weighted_layer(node != nullptr ? node->scope : tree->modules()[tree->module_named(name, "in_weighted_layer")].scope);
+}
+
+std::vector<NodeId> Network::nodes_of(const std::string& module) const {
+  const auto tree = modules();
+  const Graph recorded = graph();
+  const Scope& scope = tree->modules()[tree->module_named(module, "nodes_of")].scope;
+  std::vector<NodeId> nodes;
+  std::ranges::copy_if(recorded.order(), std::back_inserter(nodes), [&](NodeId id) { return scope.contains(recorded[id].scope); });
+  return nodes;
 }
 
 std::vector<std::string> Network::unseen() const { return state_->tracer->unseen(); }
 
 std::vector<InsertionPoint> Network::insertion_points(const PointFilter& filter) const {
+  if (filter.pattern) {
+ require_known_operators(*filter.pattern, graph());
+}
   return state_->snapshot()->points().list(filter, state_->filter);
 }
 
@@ -153,6 +190,7 @@ void Network::require_matches(const ScopeFilter& filter, std::string_view functi
 }
 
 void Network::register_insertion_command(InsertionCommand command) {
+  command.sequence.reset();
   state_->queued_commands.push_back(std::move(command));
 }
 
@@ -181,7 +219,7 @@ Controller Network::commit() {
   state_->adopt(*draft.state_->snapshot(), Detach::kYes);
   if (draft.examples().size() != examples().size()) {
     state_->examples = draft.examples();
-    announce(*state_);
+    state_->announce_recording();
   }
   return Controller(std::move(algorithms));
 }
@@ -208,7 +246,7 @@ Network Network::copy_onto(std::shared_ptr<Model> model) const {
     const auto [hook, first] = copies.try_emplace(command.hook.get());
     hook->second = first ? command.hook->copy() : hook->second;
     command.hook = hook->second ? hook->second : command.hook;
-    copy.register_insertion_command(std::move(command));
+    copy.state_->queued_commands.push_back(std::move(command));
   }
   copy.state_->install_queued("");
   return copy;

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <netfold/graph/comparator.h>
+#include <netfold/graph/blocks.h>
 #include <netfold/graph/graph.h>
+#include <netfold/graph/point_graph.h>
 #include <netfold/graph/selector.h>
 #include <netfold/runtime/controller.h>
 #include <netfold/runtime/cost.h>
@@ -53,6 +55,18 @@ class Network {
   /// Writes one self-contained HTML file about the cost, the graph and the hooks. With hooks, it
   /// runs the examples to measure each layer's error. The library netfold::report defines it.
   void report(const std::filesystem::path& path) const;
+
+  /// Pattern::find on the graph. A name that is no metatype or operator is an Error.
+  std::vector<PatternMatch> find(const Pattern& pattern, MatchOptions options = {}) const;
+  std::vector<Block> blocks() const { return find_blocks(graph()); }
+  std::vector<PointVertex> point_graph(PointGraphOptions options = {}) const { return netfold::point_graph(graph(), options); }
+  /// The dotted paths of the modules of this class, each once.
+  std::vector<std::string> modules_of_type(const std::string& class_name) const;
+  /// Whether a node's address, a scope or a dotted path is or lies in a module that has weights and
+  /// no submodules.
+  bool in_weighted_layer(const std::string& name) const;
+  /// The nodes in and below a module, in the order of the graph.
+  std::vector<NodeId> nodes_of(const std::string& module) const;
 
   /// The tensors of the first example.
   std::vector<InputInfo> input_infos() const;

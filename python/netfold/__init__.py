@@ -4,8 +4,12 @@ from netfold import _version  # noqa: F401  Checks torch's version before the ex
 
 # isort: split
 from netfold._algorithm import Algorithm, AlgorithmBuilder
-from netfold._api import compress, make_example, wrap
+from netfold._api import compress, fold_batch_norm, make_example, wrap
 from netfold._C import (
+    Block,
+    HookInfo,
+    Pattern,
+    PointVertex,
     Comparator,
     Config,
     Controller,
@@ -30,6 +34,7 @@ from netfold._network import Network
 __all__ = [
     "Algorithm",
     "AlgorithmBuilder",
+    "Block",
     "Comparator",
     "Config",
     "Controller",
@@ -37,18 +42,22 @@ __all__ = [
     "CostReport",
     "Error",
     "Graph",
+    "HookInfo",
     "Hooks",
     "InputInfo",
     "InsertionCommand",
     "InsertionPoint",
     "Network",
     "Node",
+    "Pattern",
+    "PointVertex",
     "Priority",
     "Quantizer",
     "Statistics",
     "UnrecordedPath",
     "compare_shapes",
     "compress",
+    "fold_batch_norm",
     "is_recomputing",
     "make_example",
     "register_operator",

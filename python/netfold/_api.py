@@ -156,6 +156,15 @@ def compress(
         raise
 
 
+def fold_batch_norm(net: Network) -> list[str]:
+    """Folds each batch norm into the layer before it, and returns the addresses of those folded.
+
+    The model is not edited. A folded batch norm acts as a frozen one in training too.
+    """
+    with net._changing_hooks():
+        return _C.fold_batch_norm(net._core)
+
+
 def make_example(config: ConfigSource, device: torch.device | str = "cpu") -> Any:
     """The example that the configuration's `input_info` describes."""
     args, kwargs = _C.make_example(_load(config), torch.device(device))

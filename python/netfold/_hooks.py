@@ -6,18 +6,20 @@ import builtins
 import contextvars
 import copy
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from netfold import _C
+from netfold._replace import Replacement
 
 if TYPE_CHECKING:
     from netfold._network import Network
 
 HookFunction = Callable[[torch.Tensor], torch.Tensor | None]
+Where = _C.InsertionPoint | str
 
 deepcopy_memo: contextvars.ContextVar[dict[int, Any]] = contextvars.ContextVar("deepcopy_memo")
 
@@ -99,16 +101,63 @@ class Hooks:
     def __len__(self) -> int:
         return len(self.list())
 
-    def get(self, point: _C.InsertionPoint, name: str) -> Any:
-        return self._installed.get(point, name)
+    def __str__(self) -> str:
+        return str(self._installed)
 
-    def replace(
-        self, point: _C.InsertionPoint, name: str, fn: HookFunction, detach: bool = True
-    ) -> None:
+    def by_module(self) -> dict[str, builtins.list[_C.HookInfo]]:
+        """Every hook, PyTorch's own included, by dotted path and in running order."""
+        modules: dict[str, builtins.list[_C.HookInfo]] = {}
+        for hook in self._installed.describe():
+            modules.setdefault(hook.module, []).append(hook)
+        return modules
+
+    def append(self, module: str, name: str, hook: Any, priority: int = 0) -> None:
+        """Installs a hook object on a module, at once.
+
+        It has any of `pre_forward`, `post_forward` and `backward`, which take a tensor and return
+        its replacement or None, and may have `on_attach` and `on_detach`, which take the module's
+        scope. A plain callable is a `post_forward`.
+        """
+        with self._network._changing_hooks():
+            self._installed.append(module, name, hook, priority)
+
+    def get(self, where: Where, name: str) -> Any:
+        """`where` is a point or, for a hook object, its module."""
+        return self._installed.get(where, name)
+
+    def replace(self, where: Where, name: str, fn: Any, detach: bool = True) -> None:
         """The new hook takes the old one's name, priority and position."""
         with self._network._changing_hooks():
-            self._installed.replace(point, name, fn, detach)
+            self._installed.replace(where, name, fn, detach)
 
-    def remove(self, point: _C.InsertionPoint, name: str, detach: bool = True) -> None:
+    def remove(self, where: Where, name: str, detach: bool = True) -> None:
         with self._network._changing_hooks():
-            self._installed.remove(point, name, detach)
+            self._installed.remove(where, name, detach)
+
+    def transfer(
+        self,
+        sources: str | Sequence[str],
+        to: nn.Module | str,
+        *,
+        kinds: Sequence[str] = (),
+        side_by_side: bool = False,
+    ) -> None:
+        """Replaces one module, or fuses a chain of them, and moves the hooks along. All or nothing.
+
+        Args:
+            sources: Dotted paths, in running order.
+            to: A new module, which takes the first source's place in the model while the others
+                become identities; or the path of a module that the model has, which leaves the model
+                as it is.
+            kinds: The kinds of hook that move; the others are removed. By default, all.
+            side_by_side: The sources are not a chain, so any hook on them refuses the change.
+        """
+        paths = [sources] if isinstance(sources, str) else [*sources]
+        moved = [kinds] if isinstance(kinds, str) else [*kinds]
+        with self._network._changing_hooks():
+            if isinstance(to, str):
+                self._installed.transfer(paths, to, side_by_side, moved, None, None)
+            else:
+                edit = Replacement(self._network.wrapped, paths, to, moved)
+                first = paths[0] if paths else ""
+                self._installed.transfer(paths, first, side_by_side, moved, edit.change, edit.undo)

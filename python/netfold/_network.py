@@ -105,12 +105,54 @@ class Network(nn.Module):
         """Calls that matched no node, and so ran without operator hooks."""
         return self._core.unseen()
 
+    # Queries.
+
+    def find(self, pattern: _C.Pattern | str, *, fusable: bool = False) -> list[list[_C.Node]]:
+        """The pattern's matches. If `fusable`, only those whose inner values have no other reader."""
+        matches = _C.find(self._core, _pattern(pattern), fusable)
+        graph = self.graph
+        return [graph._select(match) for match in matches]
+
+    def blocks(self) -> list[_C.Block]:
+        return _C.blocks(self._core)
+
+    def point_graph(self, *, merge_fusable_chains: bool = False) -> list[_C.PointVertex]:
+        """Each operator between a vertex for each of its ports and one for each of its outputs."""
+        return _C.point_graph(self._core, merge_fusable_chains)
+
+    def modules_of_type(self, kind: type | str) -> list[str]:
+        """The dotted paths of a class's instances, or of the modules whose class has this name."""
+        if isinstance(kind, str):
+            return _C.modules_of_type(self._core, kind)
+        return [
+            path
+            for path, module in self.wrapped.named_modules()
+            if isinstance(module, kind) or getattr(module, "original_name", "") == kind.__name__
+        ]
+
+    def in_weighted_layer(self, name: str) -> bool:
+        """Whether an address, a scope or a path is or lies in a module with weights and no children."""
+        return _C.in_weighted_layer(self._core, name)
+
+    def nodes_of(self, module: str) -> list[_C.Node]:
+        """The nodes in and below a module, in the order of the graph."""
+        nodes = _C.nodes_of(self._core, module)
+        return self.graph._select(nodes)
+
     # Hooks.
 
     def insertion_points(
-        self, selector: str | None = None, *, kind: str | None = None, metatype: str | None = None
+        self,
+        selector: str | None = None,
+        *,
+        kind: str | None = None,
+        metatype: str | None = None,
+        pattern: _C.Pattern | str | None = None,
+        outside_weighted_layers: bool = False,
     ) -> list[_C.InsertionPoint]:
-        return self._core.insertion_points(selector, kind, metatype)
+        """With a pattern, the points after its matches."""
+        parsed = None if pattern is None else _pattern(pattern)
+        return self._core.insertion_points(selector, kind, metatype, parsed, outside_weighted_layers)
 
     def register_insertion_command(self, command: _C.InsertionCommand) -> None:
         """Only queues; see `commit`."""
@@ -273,6 +315,10 @@ class _Children(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._model._modules) + 1
+
+
+def _pattern(pattern: _C.Pattern | str) -> _C.Pattern:
+    return _C.Pattern(pattern) if isinstance(pattern, str) else pattern
 
 
 def _signature(adapter: Adapter) -> inspect.Signature | None:

@@ -64,5 +64,6 @@ void bind_controller(py::module_& module);
 void bind_network(py::module_& module);
 void bind_module_calls(py::module_& module);
 void bind_operators(py::module_& module);
+void bind_queries(py::module_& module);
 
 }  // namespace netfold::python

@@ -1,4 +1,5 @@
 #include "common.h"
+#include "module_hooks.h"
 #include "python_hook.h"
 
 namespace netfold::python {
@@ -22,6 +23,7 @@ void bind_point(py::module_& module) {
                              [](const InsertionPoint& point) { return to_string(point.kind); })
       .def_readonly("address", &InsertionPoint::address)
       .def_readonly("port", &InsertionPoint::port)
+.def_readonly("shape", &InsertionPoint::shape)
       .def(
           "__eq__", [](const InsertionPoint& a, const InsertionPoint& b) { return a == b; },
           py::is_operator())
@@ -64,7 +66,9 @@ void bind_hooks(py::module_& module) {
                         ", priority=", self.priority, ")");
       });
 
-  py::class_<InstalledHooks>(module, "InstalledHooks")
+  py::class_<InstalledHooks> hooks(module, "InstalledHooks");
+  bind_module_hooks(hooks);
+  hooks
       .def("list",
            [](const InstalledHooks& self, const std::optional<InsertionPoint>& point) {
              return point ? self.list(*point) : self.list();

@@ -55,4 +55,5 @@ PYBIND11_MODULE(_C, module) {
   bind_network(module);
   bind_module_calls(module);
   bind_operators(module);
+  bind_queries(module);
 }

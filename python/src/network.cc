@@ -70,9 +70,8 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   }
   const auto& net = py::handle(self).cast<const Network&>();
   for (const Hook* hook : net.hooks().held_alone()) {
-    if (const auto* python = dynamic_cast<const PythonHook*>(hook)) {
-      Py_VISIT(python->callable().ptr());
-    }
+    PyObject* held = held_by(*hook).ptr();
+    Py_VISIT(held);
   }
   // One further holder of the network's state is the pointer that is asked for here.
   const bool alone = net.ptr().use_count() == 2 && net.model().use_count() == 1;
@@ -113,10 +112,10 @@ void bind_network(py::module_& module) {
       .def(
           "insertion_points",
           [](const Network& net, std::optional<std::string> selector,
-             const std::optional<std::string>& kind, const std::optional<std::string>& metatype) {
+             const std::optional<std::string>& kind, const std::optional<std::string>& metatype, std::optional<Pattern> pattern, bool outside_weighted_layers) {
             return net.insertion_points(
                 {std::move(selector), kind ? std::optional(parse_point_kind(*kind)) : std::nullopt,
-                 metatype ? std::optional(parse_metatype(*metatype)) : std::nullopt});
+                 metatype ? std::optional(parse_metatype(*metatype)) : std::nullopt, std::move(pattern), outside_weighted_layers});
           },
           ReleaseGil())
       .def("register_insertion_command", &Network::register_insertion_command)

@@ -1,23 +1,41 @@
 #include "python_hook.h"
 
+#include "module_hooks.h"
+
 namespace netfold::python {
 
-PythonHook::PythonHook(py::object callable)
-    : callable_(std::move(callable)),
-      is_module_(py::isinstance(*callable_, py::module_::import("torch.nn").attr("Module"))) {}
+bool is_module(const py::handle& object) {
+  return py::isinstance(object, py::module_::import("torch.nn").attr("Module"));
+}
 
-at::Tensor PythonHook::forward(const at::Tensor& tensor) {
-  const py::gil_scoped_acquire gil;
-  const py::object result = (*callable_)(tensor);
+at::Tensor call_hook(const py::handle& function, const at::Tensor& tensor) {
+  const py::object result = function(tensor);
   if (result.is_none()) {
     return {};
   }
   if (!THPVariable_Check(result.ptr())) {
-    throw Error("Network", "the hook " + std::string(py::repr(*callable_)) + " returned a " +
-                               Py_TYPE(result.ptr())->tp_name +
-                               ". A hook returns a tensor or None.");
+    throw Error("Network", "the hook " + std::string(py::repr(function)) + " returned a " +
+                               Py_TYPE(result.ptr())->tp_name + ". A hook returns a tensor or None.");
   }
   return THPVariable_Unpack(result.ptr());
+}
+
+void notify_hook(const py::handle& hook, const char* method, const std::function<py::object()>& argument) {
+  if (Py_IsInitialized() == 0) {
+    return;
+  }
+  const py::gil_scoped_acquire gil;
+  const py::error_scope pending;  // A network may be destroyed while an exception unwinds.
+  if (py::hasattr(hook, method)) {
+    hook.attr(method)(argument());
+  }
+}
+
+PythonHook::PythonHook(py::object callable) : callable_(std::move(callable)), is_module_(is_module(*callable_)) {}
+
+at::Tensor PythonHook::forward(const at::Tensor& tensor) {
+  const py::gil_scoped_acquire gil;
+  return call_hook(*callable_, tensor);
 }
 
 void PythonHook::train(bool on) {
@@ -34,14 +52,7 @@ std::shared_ptr<Hook> PythonHook::copy() const {
 }
 
 void PythonHook::notify(const char* method, const InsertionPoint& point) const {
-  if (Py_IsInitialized() == 0) {
-    return;
-  }
-  const py::gil_scoped_acquire gil;
-  const py::error_scope pending;  // A network may be destroyed while an exception unwinds.
-  if (py::hasattr(*callable_, method)) {
-    callable_->attr(method)(InsertionPoint(point));
-  }
+  notify_hook(*callable_, method, [&] { return py::cast(InsertionPoint(point)); });
 }
 
 std::shared_ptr<Hook> to_hook(const py::object& object) {
@@ -55,9 +66,29 @@ std::shared_ptr<Hook> to_hook(const py::object& object) {
   return std::make_shared<PythonHook>(object);
 }
 
+namespace {
+
+const PythonModuleHook* object_of(const Hook& hook) {
+  const auto* side = dynamic_cast<const ModuleHookSide*>(&hook);
+  return side != nullptr ? dynamic_cast<const PythonModuleHook*>(side->object().get()) : nullptr;
+}
+
+}  // namespace
+
+py::handle held_by(const Hook& hook) {
+  if (const auto* python = dynamic_cast<const PythonHook*>(&hook)) {
+    return python->callable();
+  }
+  const PythonModuleHook* object = object_of(hook);
+  return object != nullptr && static_cast<const ModuleHookSide&>(hook).is_first() ? py::handle(object->object()) : py::handle();
+}
+
 py::object from_hook(const std::shared_ptr<Hook>& hook) {
-  const auto* python = dynamic_cast<const PythonHook*>(hook.get());
-  return python != nullptr ? python->callable() : py::cast(hook);
+  if (const PythonModuleHook* object = object_of(*hook)) {
+    return object->object();
+  }
+  const py::handle held = held_by(*hook);
+  return held ? py::reinterpret_borrow<py::object>(held) : py::cast(hook);
 }
 
 }  // namespace netfold::python

@@ -17,6 +17,7 @@ class PythonModel : public Model {
   std::function<void()> save_state() override;
   Example copy(const Example& example) const override;
   void run(detail::Session& session, const Example& example) override;
+  std::vector<HookInfo> own_hooks() const override;
 
   /// `form` is a pair of positional and keyword arguments.
   Example to_example(const py::object& form) const;

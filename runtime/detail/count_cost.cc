@@ -48,7 +48,7 @@ class Counter {
         continue;
       }
       const Cost& cost = report.nodes[node.address] = node_cost(node);
-      for (ModuleId id = module_of(node.scope); id != kNoModule; id = tree_.modules()[id].parent) {
+      for (ModuleId id = tree_.module_around(node.scope); id != kNoModule; id = tree_.modules()[id].parent) {
         add(modules[id], cost);
       }
     }
@@ -68,14 +68,6 @@ class Counter {
       effect = {effect.density * own.density, own.bits ? own.bits : effect.bits};
     }
     return effect;
-  }
-
-  /// Unregistered modules count towards their caller.
-  ModuleId module_of(Scope scope) const {
-    while (!scope.empty() && tree_.find_module(scope.str()) == kNoModule) {
-      scope = scope.parent();
-    }
-    return scope.empty() ? 0 : tree_.find_module(scope.str());
   }
 
   HookEffect effect_at(const Node& node, size_t index) const {

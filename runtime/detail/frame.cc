@@ -195,6 +195,7 @@ void Frame::note_match(const Operator& op, const Call& call, const Match& match)
                     << "\t" << to_string(match.kind)
                     << (match.node != kNoNode && plan.guarded[match.node] ? "\thooked\n" : "\n");
   }
+  check_absorbed(call, match);
   if (match.displaced >= 0 && plan.guarded[match.node]) {
     cannot_tell(describe_call(op), match.node);
   }
@@ -300,6 +301,7 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
   call.inputs = {&input, 1};
   const Match found = matcher_.match(call);
   ++calls_;
+  check_absorbed(call, found);
   if (recorder_) {
     recorder_->boundary(call, *levels_[0].scope, tensor, &info);
   }

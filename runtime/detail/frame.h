@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <netfold/graph/detail/matcher.h>
+#include <netfold/runtime/detail/module_calls.h>
 #include <netfold/runtime/detail/tracer.h>
 #include <netfold/runtime/detail/undo_log.h>
 #include <netfold/runtime/forward.h>
@@ -67,7 +68,7 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   size_t depth() { return levels().size(); }
   /// The hooks of the module that was entered last, or null.
   const ModuleHooks* module_hooks();
-  at::Tensor run_module_hooks(const Chain& chain, const at::Tensor& tensor);
+  at::Tensor run_module_hooks(Side side, const Chain& chain, const at::Tensor& tensor);
   /// Takes the module tree of a bare context's first module.
   void adopt(ModuleTree tree);
 
@@ -126,6 +127,8 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
                          c10::Stack& stack);
   void run_weight_hooks(const Operator& op);
   void run_pre_hooks(NodeId node);
+  bool run_call_hooks(const Operator& op, NodeId node, c10::Stack& stack);
+  void check_absorbed(const Call& call, const Match& match) const;
   void run_post_hooks(NodeId node, size_t results, c10::Stack& stack, bool keeps_results);
   at::Tensor run_hooks(const Chain& chain, const at::Tensor& tensor, const TensorInfo& info,
                        Fate fate);

@@ -103,13 +103,46 @@ void Frame::run_post_hooks(NodeId node, size_t results, c10::Stack& stack, bool 
   }
 }
 
+/// Returns true if a hook has put its own result in the operator's place.
+bool Frame::run_call_hooks(const Operator& op, NodeId node, c10::Stack& stack) {
+  for (const auto& hook : snapshot_->plan->nodes[node].calls) {
+    at::Tensor result = hook->rewrite(op.handle.schema(), std::span(stack).last(op.argument_count));
+    if (result.defined()) {
+      if (!arguments_.all().empty()) {
+        inherit_outside(result, arguments_.all()[0].slot.tensor(), false);
+      }
+      torch::jit::drop(stack, op.argument_count);
+      stack.emplace_back(std::move(result));
+      return true;
+    }
+  }
+  return false;
+}
+
+void Frame::check_absorbed(const Call& call, const Match& match) const {
+  const HookPlan& plan = *snapshot_->plan;
+  const Graph& graph = snapshot_->paths->graph;
+  for (const CallInput& input : call.inputs) {
+    const auto pair = plan.absorbing.find(input.origin.producer.node);
+    if (pair != plan.absorbing.end() && pair->second != match.node) {
+      refuse_to_part(graph[pair->second]);
+    }
+  }
+  const auto pair = plan.absorbed.find(match.node);
+  if (pair != plan.absorbed.end() && call.inputs[0].origin.producer.node != pair->second) {
+    refuse_to_part(graph[match.node]);
+  }
+}
+
 // A hook may change which dispatch keys the arguments bring, so hooked calls pass none on.
 void Frame::dispatch_hooked(const Operator& op, NodeId node, c10::Stack& stack) {
   const bool may_view = op.info->metatype == Metatype::kView && !arguments_.all().empty();
   const at::Tensor base = may_view ? arguments_.all()[0].slot.tensor() : at::Tensor();
   run_pre_hooks(node);
   const at::Tensor viewed = may_view ? arguments_.all()[0].slot.tensor() : at::Tensor();
-  dispatch(op, {}, stack);
+  if (!run_call_hooks(op, node, stack)) {
+    dispatch(op, {}, stack);
+  }
   const auto is_view = [&](const Slot& slot) {
     return storage_of(slot.tensor()) == storage_of(viewed);
   };
@@ -204,13 +237,17 @@ const ModuleHooks* Frame::module_hooks() {
   return module == kNoModule ? nullptr : &modules[tree().modules()[module].canonical];
 }
 
-at::Tensor Frame::run_module_hooks(const Chain& chain, const at::Tensor& tensor) {
+at::Tensor Frame::run_module_hooks(Side side, const Chain& chain, const at::Tensor& tensor) {
   const SuspendTracing suspended;
   const std::scoped_lock lock(mutex_);
   TensorInfo info = tensors_.find(tensor, tree());
   at::Tensor result = run_hooks(chain, tensor, info, {true, true});
   if (!result.is_same(tensor)) {
     tensors_.add(result, info, false);
+    if (side == Side::kInput) {
+      // A module that works in place now writes the replacement, which its caller does not hold.
+      severed_.add(tensor, false, result, levels().back().scope->str());
+    }
   }
   return result;
 }

@@ -39,7 +39,7 @@ bool module_has_hooks(Side side) {
 at::Tensor run_module_hooks(Side side, at::Tensor tensor) {
   for (Frame* frame = innermost_frame(); frame != nullptr; frame = frame->outer().get()) {
     if (const Chain* chain = module_chain(*frame, side)) {
-      tensor = frame->run_module_hooks(*chain, tensor);
+      tensor = frame->run_module_hooks(side, *chain, tensor);
     }
   }
   return tensor;

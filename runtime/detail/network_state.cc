@@ -1,5 +1,6 @@
 #include <absl/strings/str_replace.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
 #include <netfold/runtime/suspend_tracing.h>
 
@@ -21,6 +22,34 @@ std::vector<InsertionCommand> difference(std::span<const InsertionCommand> from,
     return !known.contains(key(command));
   });
   return missing;
+}
+
+/// By priority, then by registration; except that the post sides of hook objects that nest swap ends.
+void sort_for_running(std::vector<InsertionCommand>& commands) {
+  int64_t next = 0;
+  for (const InsertionCommand& command : commands) {
+    next = std::max(next, command.sequence.value_or(-1) + 1);
+  }
+  absl::flat_hash_set<std::pair<std::string, std::string>> names;
+  for (InsertionCommand& command : commands) {
+    command.sequence = command.sequence ? *command.sequence : next++;
+    if (!names.emplace(command.point.str(), command.name).second) {
+      throw Error("hooks", command.point.str() + " already has a hook called \"" + command.name + "\".");
+    }
+  }
+  std::ranges::stable_sort(commands, {}, [](const InsertionCommand& command) { return std::pair(command.priority, command.sequence); });
+  absl::flat_hash_map<std::string, std::vector<InsertionCommand*>> nesting;
+  for (InsertionCommand& command : commands) {
+    const auto* side = dynamic_cast<const ModuleHookSide*>(command.hook.get());
+    if (side != nullptr && side->nests()) {
+      nesting[command.point.address].push_back(&command);
+    }
+  }
+  for (const auto& [module, sides] : nesting) {
+    for (size_t i = 0; i < sides.size() / 2; ++i) {
+      std::swap(*sides[i], *sides[sides.size() - 1 - i]);
+    }
+  }
 }
 
 void detach_all(std::span<const InsertionCommand> commands) {
@@ -156,8 +185,30 @@ void NetworkState::change_hooks(
   Snapshot next = *snapshot();
   auto commands = std::make_shared<std::vector<InsertionCommand>>(*next.commands);
   change(next, *commands);
+  sort_for_running(*commands);
   next.commands = std::move(commands);
   adopt(next, detach);
+}
+
+void NetworkState::record_anew(std::string_view function, const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks) {
+  const auto fresh = std::make_shared<Tracer>(tracer->options(), model->describe(tracer->snapshot()->tree->successor()), model->guesses_scopes());
+  for (const Example& example : examples) {
+    record_example(*model, fresh, example, function);
+  }
+  Snapshot next = *fresh->snapshot();
+  auto commands = std::make_shared<std::vector<InsertionCommand>>(place_hooks(next.points()));
+  sort_for_running(*commands);
+  next.commands = std::move(commands);
+  adopt(next, Detach::kYes);
+  show_model();
+  announce_recording();
+}
+
+void NetworkState::announce_recording() const {
+  tracer->clear_unseen();
+  if (on_recorded) {
+    on_recorded(tracer->snapshot()->paths->graph);
+  }
 }
 
 void NetworkState::install_queued(const std::string& owner) {
@@ -188,7 +239,7 @@ void NetworkState::install_queued(const std::string& owner) {
       command.owner = command.owner.empty() ? owner : command.owner;
       commands.push_back(std::move(command));
     }
-    std::ranges::stable_sort(commands, {}, &InsertionCommand::priority);
+    
   };
   change_hooks(install, Detach::kYes);
 }

@@ -39,6 +39,10 @@ class NetworkState : public torch::nn::Module {
   void change_hooks(
       const std::function<void(const Snapshot&, std::vector<InsertionCommand>&)>& change,
       Detach detach);
+  /// Replaces the graph by a new recording of the examples, with the hooks where `place_hooks` puts
+  /// them in it. If anything throws, nothing changes.
+  void record_anew(std::string_view function, const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks);
+  void announce_recording() const;
   /// Checks, names and installs the queued commands.
   void install_queued(const std::string& owner);
 

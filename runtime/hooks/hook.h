@@ -95,6 +95,8 @@ struct InsertionCommand {
   std::string name;
   /// The algorithm that installed it; empty for the user.
   std::string owner;
+  /// Its place in the order of registration; the network sets it.
+  std::optional<int64_t> sequence;
 };
 
 /// True while a hook runs again for a gradient checkpoint's recomputation. A hook that both keeps

@@ -24,6 +24,14 @@ std::string InsertionPoint::str() const {
          (on_operator() ? ":" + std::to_string(port) : "");
 }
 
+std::optional<InsertionPoint> point_of(const PointVertex& vertex) {
+  if (vertex.kind == PointVertex::Kind::kOperator) {
+    return std::nullopt;
+  }
+  const bool pre = vertex.kind == PointVertex::Kind::kPre;
+  return InsertionPoint{pre ? PointKind::kOperatorPre : PointKind::kOperatorPost, vertex.address, vertex.port, vertex.shape};
+}
+
 std::ostream& operator<<(std::ostream& out, const InsertionPoint& point) {
   return out << point.str();
 }

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <netfold/graph/metatype.h>
+#include <netfold/graph/pattern.h>
+#include <netfold/graph/point_graph.h>
 
 #include <optional>
 #include <ostream>
@@ -15,7 +16,7 @@ enum class PointKind : uint8_t {
   kModulePre,       ///< Each tensor that a module is given.
   kModulePost,      ///< Each tensor that a module returns.
   kWeight,          ///< A parameter or buffer on its way into any operator.
-  kModuleBackward,  ///< The gradient of each tensor that a module returns.
+  kModuleBackward,  ///< The gradient that has passed through a module, to each tensor it was given.
 };
 
 /// The name in snake case, such as "operator_pre".
@@ -30,6 +31,9 @@ struct InsertionPoint {
   std::string address;
   /// The input port of kOperatorPre, or the output index of kOperatorPost. Otherwise 0.
   int port = 0;
+  /// Of the tensor there as it was recorded, in the operator and weight points that
+  /// Network::insertion_points gives. It is no part of the point's identity.
+  Shape shape = {};
 
   static InsertionPoint operator_pre(std::string address, int port = 0) {
     return {PointKind::kOperatorPre, std::move(address), port};
@@ -54,10 +58,15 @@ struct InsertionPoint {
   bool on_module() const { return !on_operator() && kind != PointKind::kWeight; }
   /// `operator_pre Net/add_0:1`
   std::string str() const;
-  bool operator==(const InsertionPoint&) const = default;
+  bool operator==(const InsertionPoint& other) const {
+ return kind == other.kind && port == other.port && address == other.address;
+}
 };
 
 std::ostream& operator<<(std::ostream& out, const InsertionPoint& point);
+
+/// Nothing for an operator's own vertex.
+std::optional<InsertionPoint> point_of(const PointVertex& vertex);
 
 /// Narrows Network::insertion_points. Unset fields allow everything.
 struct PointFilter {
@@ -65,6 +74,10 @@ struct PointFilter {
   std::optional<PointKind> kind = std::nullopt;
   /// Keeps the operator points of nodes of this metatype or its subtypes.
   std::optional<Metatype> metatype = std::nullopt;
+  /// Keeps the points after each match of the pattern.
+  std::optional<Pattern> pattern = std::nullopt;
+  /// Leaves out the operator points inside weighted layers.
+  bool outside_weighted_layers = false;
 };
 
 }  // namespace netfold

@@ -2,6 +2,7 @@
 
 #include <netfold/runtime/example.h>
 #include <netfold/runtime/forward.h>
+#include <netfold/runtime/hooks/hook_info.h>
 #include <netfold/runtime/models/map_tensors.h>
 #include <netfold/runtime/module_tree.h>
 #include <torch/nn/module.h>
@@ -31,6 +32,8 @@ class Model {
   virtual Example copy(const Example& example) const;
   /// Calls the model inside a Forward of `session`, or inside several.
   virtual void run(detail::Session& session, const Example& example) = 0;
+  /// The hooks that the front end itself has on its modules. Their points give dotted paths.
+  virtual std::vector<HookInfo> own_hooks() const { return {}; }
   /// Registers its weights in `network` under their own keys.
   virtual void expose(torch::nn::Module& /*network*/) const {}
 };

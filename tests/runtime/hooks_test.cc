@@ -92,11 +92,11 @@ TEST_F(Points, OnTheRoot) {
   expect_bent(Point::module_post("Net"), [&](const Tensor& x) { return bend(model->forward(x)); });
 }
 
-TEST_F(Points, OnTheGradientOfAModulesOutput) {
-  expect_bent(Point::module_backward("a"), [&](const Tensor& x) {
-    const Tensor h = a(x);
+TEST_F(Points, OnTheGradientThatHasPassedThroughAModule) {
+  expect_bent(Point::module_backward("b"), [&](const Tensor& x) {
+    const Tensor h = a(x).relu();
     h.register_hook(bend);
-    return b(h.relu()) - x;
+    return b(h) - x;
   });
 }
 

@@ -28,7 +28,9 @@ class Planner {
 
   void add(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
     const InsertionPoint& point = command.point;
-    if (point.on_operator()) {
+    if (auto call = std::dynamic_pointer_cast<CallHook>(hook)) {
+ add_to_call(command, std::move(call));
+} else if (point.on_operator()) {
       const Place place{points_.graph.at(point.address).id, point.port,
                         point.kind == PointKind::kOperatorPre};
       // Only a pure hook's ports may share a result.
@@ -65,6 +67,23 @@ class Planner {
     return chains[place.index];
   }
 
+  void add_to_call(const InsertionCommand& command, std::shared_ptr<CallHook> hook) {
+    const Node* node = command.point.kind == PointKind::kOperatorPre ? &points_.graph.at(command.point.address) : nullptr;
+    if (node == nullptr || node->outputs.size() != 1 || std::ranges::any_of(node->ports, &Port::written)) {
+      throw Error("commit", "a CallHook needs an operator_pre point of an operator that gives one tensor and writes none, which " + command.point.str() + " is not.");
+    }
+    if (hook->absorbed()) {
+      const auto feed = std::ranges::find(node->edges, 0, &Edge::port);
+      if (std::ranges::count(node->edges, 0, &Edge::port) != 1 || points_.graph.uses(feed->producer).size() != 1) {
+        refuse_to_part(*node);
+      }
+      plan_.absorbing[feed->producer] = node->id;
+      plan_.absorbed[node->id] = feed->producer;
+    }
+    chain_at({node->id, 0, true});
+    plan_.nodes[node->id].calls.push_back(std::move(hook));
+  }
+
   void add_to_module(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
     const ModuleId id = points_.tree.find_module(command.point.address);
     if (id == kNoModule) {
@@ -72,7 +91,7 @@ class Planner {
                                  ", where the hook \"" + command.name +
                                  "\" is installed. Remove the hook first.");
     }
-    const bool pre = command.point.kind == PointKind::kModulePre;
+    const bool pre = command.point.kind != PointKind::kModulePost;
     plan_.modules.resize(points_.tree.modules().size());
     ModuleHooks& module = plan_.modules[id];
     if (!points_.guesses_scopes) {
@@ -106,6 +125,10 @@ class Planner {
 
 }  // namespace
 
+void refuse_to_part(const Node& absorbed) {
+  throw Error("Network", absorbed.address + " was folded into the operator before it, but on this path one of the two is used without the other. Record this input before folding.");
+}
+
 HookPlan::HookPlan(std::span<const InsertionCommand> commands, const Points& points)
     : guarded(points.graph.size()) {
   Planner planner(*this, points);
@@ -119,13 +142,13 @@ HookPlan::HookPlan(std::span<const InsertionCommand> commands, const Points& poi
   };
   add_all({PointKind::kOperatorPost, PointKind::kWeight});
   add_all({PointKind::kModulePost});
+  add_all({PointKind::kModulePre});
   // The backward pass meets these in reverse.
   for (const InsertionCommand& command : std::views::reverse(commands)) {
     if (command.point.kind == PointKind::kModuleBackward) {
       planner.add(command, gradient_hook(command.hook));
     }
   }
-  add_all({PointKind::kModulePre});
   add_all({PointKind::kOperatorPre});
 }
 

@@ -2,7 +2,7 @@
 
 #include <netfold/runtime/hooks/detail/points.h>
 #include <netfold/runtime/hooks/detail/weight_cache.h>
-#include <netfold/runtime/hooks/hook.h>
+#include <netfold/runtime/hooks/call_hook.h>
 
 #include <atomic>
 #include <deque>
@@ -29,6 +29,7 @@ struct NodeHooks {
   /// By port, and by output. Either may be shorter than the node's.
   std::vector<Chain> pre;
   std::vector<Chain> post;
+  std::vector<std::shared_ptr<CallHook>> calls;
 };
 
 struct ModuleHooks {
@@ -51,6 +52,11 @@ struct HookPlan {
   std::vector<ModuleHooks> modules;
   /// True for the nodes that have hooks. It always has an entry for every node.
   std::vector<bool> guarded;
+  /// Pairs each node that has taken over another's work with that one, and the reverse.
+  absl::flat_hash_map<NodeId, NodeId> absorbing;
+  absl::flat_hash_map<NodeId, NodeId> absorbed;
 };
+
+[[noreturn]] void refuse_to_part(const Node& absorbed);
 
 }  // namespace netfold::detail

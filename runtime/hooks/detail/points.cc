@@ -50,7 +50,7 @@ void check_operator(const Graph& graph, const InsertionPoint& point, std::string
   }
 }
 
-bool is_layer(const ModuleInfo& module) { return !module.has_children && !module.weights.empty(); }
+
 
 /// The last operators that were guessed to lie in the module, or else next to it.
 std::string nearest_operators(const Graph& graph, const Scope& module) {
@@ -93,7 +93,7 @@ InsertionPoint Points::resolve(const InsertionPoint& point, std::string_view fun
   }
   const ModuleId id = tree.modules()[tree.module_named(point.address, function)].canonical;
   const ModuleInfo& module = tree.modules()[id];
-  if (id != 0 && !announced(id) && !(guesses_scopes && is_layer(module))) {
+  if (id != 0 && !announced(id) && !(guesses_scopes && module.is_weighted_layer())) {
     const std::string why =
         guesses_scopes
             ? "\" is no weighted layer, so netfold cannot see where its calls begin and end. Make "
@@ -117,17 +117,21 @@ std::vector<InsertionPoint> Points::list(const PointFilter& filter,
     return allowed.includes(node) && (!selector || selector->covers(node));
   };
   std::vector<InsertionPoint> points;
-  const auto add = [&](PointKind kind, const std::string& address, int port) {
-    if (!filter.kind || filter.kind == kind) {
-      points.push_back({kind, address, port});
+  const auto add = [&](PointKind kind, const std::string& address, int port, Shape shape = {}) {
+    if ((!filter.kind || filter.kind == kind) && (!filter.pattern || kind == PointKind::kOperatorPost)) {
+      points.push_back({kind, address, port, std::move(shape)});
     }
   };
+  std::vector<bool> matched(graph.size(), !filter.pattern);
+  for (const PatternMatch& match : filter.pattern ? filter.pattern->find(graph) : std::vector<PatternMatch>()) {
+    matched[match.nodes.back()] = true;
+  }
   for (const NodeId id : graph.order()) {
     const Node& node = graph[id];
-    if (wanted(node) && (!filter.metatype || is_a(node.metatype, *filter.metatype))) {
+    if (matched[id] && wanted(node) && !(filter.outside_weighted_layers && tree.in_weighted_layer(node.scope)) && (!filter.metatype || is_a(node.metatype, *filter.metatype))) {
       for (const PointKind kind : {PointKind::kOperatorPre, PointKind::kOperatorPost}) {
         for (const int port : ports_of(node, kind)) {
-          add(kind, node.address, port);
+          add(kind, node.address, port, kind == PointKind::kOperatorPre ? node.ports[port].shape : node.outputs[port].shape);
         }
       }
     }
@@ -143,7 +147,7 @@ std::vector<InsertionPoint> Points::list(const PointFilter& filter,
   for (ModuleId id = 0; std::cmp_less(id, tree.modules().size()); ++id) {
     const ModuleInfo& module = tree.modules()[id];
     if (module.canonical == id && wanted_module(id) &&
-        (id == 0 || announced(id) || (guesses_scopes && is_layer(module)))) {
+        (id == 0 || announced(id) || (guesses_scopes && module.is_weighted_layer()))) {
       for (const PointKind kind :
            {PointKind::kModulePre, PointKind::kModulePost, PointKind::kModuleBackward}) {
         add(kind, module.scope.str(), 0);
@@ -152,7 +156,7 @@ std::vector<InsertionPoint> Points::list(const PointFilter& filter,
   }
   for (const WeightInfo& weight : tree.weights()) {
     if (weight.is_parameter && std::ranges::any_of(weight.owners, wanted_module)) {
-      add(PointKind::kWeight, weight.name, 0);
+      add(PointKind::kWeight, weight.name, 0, weight.tensor.sizes().vec());
     }
   }
   return points;
