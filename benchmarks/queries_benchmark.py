@@ -6,12 +6,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import netfold
 import torch
 import torchvision
 import transformers
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
+
+import netfold
 
 Job = Callable[[], object]
 
@@ -52,7 +53,12 @@ def beside_flop_counter(name: str, model: nn.Module, example: dict[str, Any]) ->
             model(**example)
 
     net = netfold.wrap(model.eval(), example)
-    jobs: list[Job] = [net.cost, lambda: netfold.cost(model, example), lambda: netfold.wrap(model, example).cost(), peer]
+    jobs: list[Job] = [
+        net.cost,
+        lambda: netfold.wrap(model, example, record_training=False).cost(),
+        lambda: netfold.wrap(model, example).cost(),
+        peer,
+    ]
     print(f"{name:<14}" + "".join(f"{1e3 * each:>16.1f}" for each in medians(jobs, 7)))
 
 
@@ -86,10 +92,12 @@ def query_times(nodes: int) -> dict[str, float]:
 
 def main() -> None:
     llama_7b()
-    columns = ("net.cost()", "cost(model)", "wrap + cost", "flop_counter")
+    columns = ("net.cost()", "with eval wrap", "with full wrap", "flop_counter")
     print(f"\n{'ms':<14}" + "".join(f"{column:>16}" for column in columns))
     for name in ("resnet50", "mobilenet_v2", "swin_t"):
-        beside_flop_counter(name, torchvision.models.get_model(name), {"x": torch.randn(1, 3, 224, 224)})
+        beside_flop_counter(
+            name, torchvision.models.get_model(name), {"x": torch.randn(1, 3, 224, 224)}
+        )
     bert = transformers.DistilBertModel(transformers.DistilBertConfig())
     beside_flop_counter("distilbert", bert, {"input_ids": torch.randint(1000, (1, 64))})
 

@@ -16,8 +16,10 @@ constexpr int kLayersInARow = 3;
 constexpr int kMaxNesting = 32;
 constexpr int32_t kNoBlock = -1;
 
+/// A product with a buffer, as for rotary positions, is none.
 bool is_layer(const Node& node) {
-  return std::ranges::any_of(node.ports, [](const Port& port) { return port.channel_axis.has_value(); });
+  return std::ranges::any_of(node.ports,
+                             [](const Port& port) { return port.channel_axis && port.parameter; });
 }
 
 bool is_boundary(const Node& node) {
@@ -27,7 +29,10 @@ bool is_boundary(const Node& node) {
 class BlockFinder {
  public:
   explicit BlockFinder(const Graph& graph)
-      : graph_(graph), feeds_(graph.size()), main_(graph.size()), position_(graph.size(), -1),
+      : graph_(graph),
+        feeds_(graph.size()),
+        main_(graph.size()),
+        position_(graph.size(), -1),
         block_of_(graph.size(), kNoBlock) {}
 
   std::vector<Block> run() {
@@ -57,7 +62,8 @@ class BlockFinder {
   }
 
   bool is_mask(NodeId reader, const Edge& edge) const {
-    return graph_[reader].metatype == Metatype::kAttention && !graph_[reader].ports[edge.port].operand;
+    return graph_[reader].metatype == Metatype::kAttention &&
+           !graph_[reader].ports[edge.port].operand;
   }
 
   /// The main path comes from a layer or a floating-point input, and goes on to a result.
@@ -76,7 +82,8 @@ class BlockFinder {
     std::vector<bool> needed(graph_.size());
     for (const NodeId id : graph_.order() | std::views::reverse) {
       const Metatype type = graph_[id].metatype;
-      needed[id] = needed[id] || (!is_read[id] && !is_transparent(type) && type != Metatype::kQuery) ||
+      needed[id] = needed[id] ||
+                   (!is_read[id] && !is_transparent(type) && type != Metatype::kQuery) ||
                    (graph_[id].in_loop && !is_transparent(type));
       main_[id] = main_[id] && needed[id];
       for (const Edge* edge : feeds_[id]) {
@@ -128,7 +135,9 @@ class BlockFinder {
   /// The parts of a segment that share no edge: heads on one input.
   std::vector<Nodes> components(std::span<const NodeId> nodes) {
     detail::CallClasses classes(nodes.size());
-    for_each_edge(nodes, [&](int32_t from, int32_t to, const Edge& /*edge*/) { classes.unite(from < 0 ? to : from, to); });
+    for_each_edge(nodes, [&](int32_t from, int32_t to, const Edge& /*edge*/) {
+      classes.unite(from < 0 ? to : from, to);
+    });
     absl::flat_hash_map<int32_t, size_t> numbers;
     std::vector<Nodes> parts;
     for (int32_t at = 0; std::cmp_less(at, nodes.size()); ++at) {
@@ -149,7 +158,8 @@ class BlockFinder {
   }
 
   /// `waiting` holds operators that came before any layer; they join `first_block`.
-  void add_segment(std::span<const NodeId> nodes, Nodes& waiting, int32_t first_block, int nesting) {
+  void add_segment(std::span<const NodeId> nodes, Nodes& waiting, int32_t first_block,
+                   int nesting) {
     if (nodes.size() > 1 && nesting < kMaxNesting) {
       if (const std::vector<Nodes> parts = components(nodes); parts.size() > 1) {
         std::ranges::for_each(parts, [&](const Nodes& part) { divide(part, nesting + 1); });
@@ -157,11 +167,13 @@ class BlockFinder {
         return;
       }
     }
-    const bool has_layer = std::ranges::any_of(nodes, [&](NodeId id) { return is_layer(graph_[id]); });
+    const bool has_layer =
+        std::ranges::any_of(nodes, [&](NodeId id) { return is_layer(graph_[id]); });
     int32_t block = block_before(nodes[0]);
     if (has_layer) {
       const bool plain = nodes.size() == 1;
-      const bool continues = plain && block == blocks_ - 1 && open_layers_ > 0 && open_layers_ < kLayersInARow;
+      const bool continues =
+          plain && block == blocks_ - 1 && open_layers_ > 0 && open_layers_ < kLayersInARow;
       block = continues ? block : blocks_++;
       open_layers_ = continues ? open_layers_ + 1 : static_cast<int>(plain);
     } else if (block < first_block) {
@@ -173,17 +185,20 @@ class BlockFinder {
     }
   }
 
-  /// Weights' transforms, masks and the like go with their first reader, or else with what they read.
+  /// Weights' transforms, masks and the like go with their first reader, or else with what they
+  /// read.
   void attach_the_rest() {
     for (const NodeId id : graph_.order() | std::views::reverse) {
       const Node& node = graph_[id];
-      const bool weighted = std::ranges::any_of(node.ports, [](const Port& port) { return port.weight != kNoWeight; });
+      const bool weighted = std::ranges::any_of(
+          node.ports, [](const Port& port) { return port.weight != kNoWeight; });
       if (block_of_[id] == kNoBlock && node.runs_in_eval && weighted && !is_boundary(node)) {
         block_of_[id] = block_before(id) != kNoBlock ? block_before(id) : blocks_++;
       }
       for (const Edge* edge : feeds_[id]) {
         int32_t& block = block_of_[edge->producer];
-        const bool movable = !is_boundary(graph_[edge->producer]) && (!main_[edge->producer] || block == kNoBlock);
+        const bool movable =
+            !is_boundary(graph_[edge->producer]) && (!main_[edge->producer] || block == kNoBlock);
         if (movable && block_of_[id] != kNoBlock && (block == kNoBlock || block_of_[id] < block)) {
           block = block_of_[id];
         }

@@ -16,9 +16,9 @@ struct Block {
 
 /// Divides the eval-mode graph into blocks, in running order, that hold every weighted node once.
 ///
-/// A block is one whole fork-to-join region, or up to three layers in a row, with the operators after
-/// it that are no layers. A layer is a convolution, a product with a weight, an embedding or a
-/// recurrent operator. Masks and positions that reach every layer do not tie layers together.
+/// A block is one whole fork-to-join region, or up to three layers in a row, with the operators
+/// after it that are no layers. A layer is a convolution, a product with a weight, an embedding or
+/// a recurrent operator. Masks and positions that reach every layer do not tie layers together.
 std::vector<Block> find_blocks(const Graph& graph);
 
 }  // namespace netfold

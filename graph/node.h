@@ -42,6 +42,8 @@ struct Port : TensorSpec {
   bool operand = false;
   /// The axis of output channels, where it is the operator's weight.
   std::optional<int64_t> channel_axis;
+  /// Its weight is a parameter, and not a buffer.
+  bool parameter = false;
 };
 
 /// Where the tensor at one port comes from. A port has several edges if paths or passes differ.

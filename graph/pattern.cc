@@ -21,7 +21,8 @@ constexpr size_t kMaxLookedThrough = 64;
 /// however many read it. Ways that would go on alike are merged, so their number never multiplies.
 struct Way {
   Nodes nodes;
-  /// What comes before must be this node itself if `pinned`, and otherwise feed it. -1: nothing can.
+  /// What comes before must be this node itself if `pinned`, and otherwise feed it. -1: nothing
+  /// can.
   NodeId from = -1;
   bool pinned = false;
 };
@@ -96,7 +97,9 @@ class Finder {
     readers_.resize(options.fusable ? graph.size() : 0);
     for (const NodeId id : graph.order().first(readers_.size()) | std::views::reverse) {
       for (const Use& use : graph.uses(id)) {
-        const NodeId reader = is_transparent(use.node.metatype) && !use.edge.carried ? readers_[use.node.id].value_or(kNone) : use.node.id;
+        const NodeId reader = is_transparent(use.node.metatype) && !use.edge.carried
+                                  ? readers_[use.node.id].value_or(kNone)
+                                  : use.node.id;
         if (reader != kNone) {
           readers_[id] = readers_[id].value_or(reader) == reader ? reader : kSeveral;
         }
@@ -240,10 +243,12 @@ std::vector<PatternMatch> Pattern::find(const Graph& graph, MatchOptions options
 
 std::vector<PatternMatch> fusable_chains(const Graph& graph) {
   const auto adds_weight = [](const Node& node) {
-    return std::ranges::any_of(node.ports, [](const Port& port) { return port.weight != kNoWeight; });
+    return std::ranges::any_of(node.ports,
+                               [](const Port& port) { return port.weight != kNoWeight; });
   };
-  static const Pattern chain("(convolution | product) add{bias}? batch_norm? activation? | add activation",
-                             {{"bias", adds_weight}});
+  static const Pattern chain(
+      "(convolution | product) add{bias}? batch_norm? activation? | add activation",
+      {{"bias", adds_weight}});
   std::vector<PatternMatch> chains = chain.find(graph, {.fusable = true});
   std::erase_if(chains, [](const PatternMatch& match) { return match.nodes.size() < 2; });
   return chains;

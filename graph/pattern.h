@@ -15,7 +15,8 @@ struct PatternPart;
 }
 
 struct MatchOptions {
-  /// Each value inside a match must have no other reader, so that the match could run as one kernel.
+  /// Each value inside a match must have no other reader, so that the match could run as one
+  /// kernel.
   bool fusable = false;
 };
 
@@ -31,8 +32,8 @@ struct PatternMatch {
 ///     activation [convolution _, convolution?] add    branches from one node into one node
 ///     linear{wide}                             a metatype or operator name, with a predicate
 ///
-/// A name is a metatype if there is one of that name, and otherwise an operator; `op:linear` is always
-/// the operator. `_` is any node but a view, cast or dropout, which are looked through.
+/// A name is a metatype if there is one of that name, and otherwise an operator; `op:linear` is
+/// always the operator. `_` is any node but a view, cast or dropout, which are looked through.
 class Pattern {
  public:
   using Predicate = std::function<bool(const Node&)>;

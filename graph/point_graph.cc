@@ -13,7 +13,8 @@ using Kind = PointVertex::Kind;
 std::vector<NodeId> chain_ends(const Graph& graph, PointGraphOptions options) {
   std::vector<NodeId> ends(graph.size());
   std::iota(ends.begin(), ends.end(), 0);
-  for (const PatternMatch& chain : options.merge_fusable_chains ? fusable_chains(graph) : std::vector<PatternMatch>()) {
+  for (const PatternMatch& chain :
+       options.merge_fusable_chains ? fusable_chains(graph) : std::vector<PatternMatch>()) {
     std::ranges::for_each(chain.nodes, [&](NodeId id) { ends[id] = chain.nodes.back(); });
   }
   // The views between a chain's nodes belong to it too.
@@ -47,11 +48,15 @@ std::vector<PointVertex> point_graph(const Graph& graph, PointGraphOptions optio
     for (const NodeId id : members[end]) {
       const Node& node = graph[id];
       std::vector<std::vector<const Edge*>> edges(node.ports.size());
-      std::ranges::for_each(node.edges, [&](const Edge& edge) { edges[edge.port].push_back(&edge); });
-      const auto is_inner = [&](const Edge* edge) { return !edge->carried && ends[edge->producer] == end; };
+      std::ranges::for_each(node.edges,
+                            [&](const Edge& edge) { edges[edge.port].push_back(&edge); });
+      const auto is_inner = [&](const Edge* edge) {
+        return !edge->carried && ends[edge->producer] == end;
+      };
       for (int port = 0; std::cmp_less(port, edges.size()); ++port) {
         if (node.ports[port].present && std::ranges::none_of(edges[port], is_inner)) {
-          std::ranges::for_each(edges[port], [&](const Edge* edge) { feeds.emplace_back(vertices.size(), edge); });
+          std::ranges::for_each(
+              edges[port], [&](const Edge* edge) { feeds.emplace_back(vertices.size(), edge); });
           core.inputs.push_back(vertices.size());
           vertices.push_back({Kind::kPre, node.address, port, node.ports[port].shape});
         }
@@ -60,7 +65,12 @@ std::vector<PointVertex> point_graph(const Graph& graph, PointGraphOptions optio
     vertices.push_back(std::move(core));
     first_post[end] = vertices.size();
     for (int output = 0; std::cmp_less(output, graph[end].outputs.size()); ++output) {
-      vertices.push_back({Kind::kPost, graph[end].address, output, graph[end].outputs[output].shape, {}, {first_post[end] - 1}});
+      vertices.push_back({Kind::kPost,
+                          graph[end].address,
+                          output,
+                          graph[end].outputs[output].shape,
+                          {},
+                          {first_post[end] - 1}});
     }
   }
   for (const auto& [vertex, edge] : feeds) {

@@ -72,7 +72,9 @@ class ModuleTree {
   ModuleId module_named(const std::string& name, std::string_view function) const;
   /// The innermost registered module that `scope` lies in.
   ModuleId module_around(Scope scope) const;
-  bool in_weighted_layer(const Scope& scope) const { return modules_[module_around(scope)].is_weighted_layer(); }
+  bool in_weighted_layer(const Scope& scope) const {
+    return modules_[module_around(scope)].is_weighted_layer();
+  }
   /// The path to `handle` that is nearest to its caller, or kNoModule.
   ModuleId resolve(const void* handle, const Scope& caller) const;
   WeightId find_weight(const std::string& name) const;

@@ -33,7 +33,8 @@ void require_iteration_scopes(const Tracer& tracer) {
   }
 }
 
-/// A name that is neither in the graph nor an operator is a mistake, which would match nothing in silence.
+/// A name that is neither in the graph nor an operator is a mistake, which would match nothing in
+/// silence.
 void require_known_operators(const Pattern& pattern, const Graph& graph) {
   for (const std::string& name : pattern.operators()) {
     if (std::ranges::find(graph.nodes(), name, &Node::op) != graph.nodes().end()) {
@@ -41,10 +42,12 @@ void require_known_operators(const Pattern& pattern, const Graph& graph) {
     }
     std::vector<std::string> names;
     for (const c10::OperatorName& each : c10::Dispatcher::singleton().getAllOpNames()) {
-      names.push_back(each.name.starts_with("aten::") ? each.name.substr(std::strlen("aten::")) : each.name);
+      names.push_back(each.name.starts_with("aten::") ? each.name.substr(std::strlen("aten::"))
+                                                      : each.name);
     }
     if (std::ranges::find(names, name) == names.end()) {
-      throw Error("Pattern", "\"" + name + "\" is neither a metatype nor an operator." + nearest_names(name, std::move(names)));
+      throw Error("Pattern", "\"" + name + "\" is neither a metatype nor an operator." +
+                                 nearest_names(name, std::move(names)));
     }
   }
 }
@@ -60,7 +63,7 @@ Network::Network(std::shared_ptr<Model> model, const Example& example, WrapOptio
       model, tracer, ScopeFilter(options.ignored_scopes, options.target_scopes), false);
   options.more_examples.insert(options.more_examples.begin(), example);
   for (const Example& each : options.more_examples) {
-    detail::record_example(*model, tracer, each, "wrap");
+    detail::record_example(*model, tracer, each, options.record_training, "wrap");
     state_->examples.push_back(model->copy(each));
   }
   require_matches(state_->filter, "wrap");
@@ -69,6 +72,7 @@ Network::Network(std::shared_ptr<Model> model, const Example& example, WrapOptio
     comparator.selector.require_match(graph().nodes(), {}, "wrap", "comparator");
   }
   state_->on_recorded = std::move(options.on_recorded);
+  state_->record_training = options.record_training;
   state_->announce_recording();
 }
 
@@ -124,7 +128,8 @@ std::string Network::explain(const Example& example) const {
 
 void Network::record(const Example& example) {
   const SuspendTracing suspended;
-  if (detail::record_example(*state_->model, tracer(), example, "record")) {
+  if (detail::record_example(*state_->model, tracer(), example, state_->record_training,
+                             "record")) {
     state_->examples.push_back(state_->model->copy(example));
   }
   state_->announce_recording();
@@ -162,7 +167,9 @@ bool Network::in_weighted_layer(const std::string& name) const {
   const auto tree = modules();
   const Graph recorded = graph();
   const Node* node = recorded.find(name);
-  return tree->in_weighted_layer(node != nullptr ? node->scope : tree->modules()[tree->module_named(name, "in_weighted_layer")].scope);
+  return tree->in_weighted_layer(
+      node != nullptr ? node->scope
+                      : tree->modules()[tree->module_named(name, "in_weighted_layer")].scope);
 }
 
 std::vector<NodeId> Network::nodes_of(const std::string& module) const {
@@ -170,7 +177,8 @@ std::vector<NodeId> Network::nodes_of(const std::string& module) const {
   const Graph recorded = graph();
   const Scope& scope = tree->modules()[tree->module_named(module, "nodes_of")].scope;
   std::vector<NodeId> nodes;
-  std::ranges::copy_if(recorded.order(), std::back_inserter(nodes), [&](NodeId id) { return scope.contains(recorded[id].scope); });
+  std::ranges::copy_if(recorded.order(), std::back_inserter(nodes),
+                       [&](NodeId id) { return scope.contains(recorded[id].scope); });
   return nodes;
 }
 
@@ -178,8 +186,8 @@ std::vector<std::string> Network::unseen() const { return state_->tracer->unseen
 
 std::vector<InsertionPoint> Network::insertion_points(const PointFilter& filter) const {
   if (filter.pattern) {
- require_known_operators(*filter.pattern, graph());
-}
+    require_known_operators(*filter.pattern, graph());
+  }
   return state_->snapshot()->points().list(filter, state_->filter);
 }
 
@@ -228,6 +236,7 @@ Network Network::fork() const {
   Network fork(std::make_shared<NetworkState>(state_->model, std::make_shared<Tracer>(*tracer()),
                                               state_->filter, true));
   fork.state_->examples = state_->examples;
+  fork.state_->record_training = state_->record_training;
   return fork;
 }
 
@@ -240,6 +249,7 @@ Network Network::copy_onto(std::shared_ptr<Model> model) const {
   });
   Network copy(std::make_shared<NetworkState>(std::move(model), tracer, state_->filter, false));
   copy.state_->examples = state_->examples;
+  copy.state_->record_training = state_->record_training;
   copy.state_->on_recorded = state_->on_recorded;
   std::unordered_map<const Hook*, std::shared_ptr<Hook>> copies;
   for (InsertionCommand command : *last->commands) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <netfold/graph/comparator.h>
 #include <netfold/graph/blocks.h>
+#include <netfold/graph/comparator.h>
 #include <netfold/graph/graph.h>
 #include <netfold/graph/point_graph.h>
 #include <netfold/graph/selector.h>
@@ -24,6 +24,8 @@ struct WrapOptions {
   std::vector<std::string> iteration_scopes;
   /// Also folds loops that are not marked.
   bool fold_loops = true;
+  /// Also records each example in train mode. Otherwise the first training forward does that.
+  bool record_training = true;
   std::vector<Comparator> comparators;
   /// Runs the model on an example, and returns its outputs, where one call of `forward` will not
   /// do.
@@ -59,7 +61,9 @@ class Network {
   /// Pattern::find on the graph. A name that is no metatype or operator is an Error.
   std::vector<PatternMatch> find(const Pattern& pattern, MatchOptions options = {}) const;
   std::vector<Block> blocks() const { return find_blocks(graph()); }
-  std::vector<PointVertex> point_graph(PointGraphOptions options = {}) const { return netfold::point_graph(graph(), options); }
+  std::vector<PointVertex> point_graph(PointGraphOptions options = {}) const {
+    return netfold::point_graph(graph(), options);
+  }
   /// The dotted paths of the modules of this class, each once.
   std::vector<std::string> modules_of_type(const std::string& class_name) const;
   /// Whether a node's address, a scope or a dotted path is or lies in a module that has weights and

@@ -18,11 +18,16 @@ at::Tensor along(const at::Tensor& values, int64_t axis, const at::Tensor& tenso
 
 class ScaledWeight : public Hook {
  public:
-  ScaledWeight(const at::Tensor& scale, int64_t axis) : scale_(register_buffer("scale", scale.clone())), axis_(axis) {}
+  ScaledWeight(const at::Tensor& scale, int64_t axis)
+      : scale_(register_buffer("scale", scale.clone())), axis_(axis) {}
 
-  at::Tensor forward(const at::Tensor& weight) override { return weight.mul(along(scale_, axis_, weight)); }
+  at::Tensor forward(const at::Tensor& weight) override {
+    return weight.mul(along(scale_, axis_, weight));
+  }
   bool is_pure() const override { return true; }
-  std::shared_ptr<Hook> copy() const override { return std::make_shared<ScaledWeight>(scale_, axis_); }
+  std::shared_ptr<Hook> copy() const override {
+    return std::make_shared<ScaledWeight>(scale_, axis_);
+  }
 
  private:
   at::Tensor scale_;
@@ -36,15 +41,19 @@ class ShiftedBias : public CallHook {
         shift_(register_parameter("shift", shift.detach().clone())),
         argument_(argument) {}
 
-  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/, std::span<c10::IValue> arguments) override {
+  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/,
+                     std::span<c10::IValue> arguments) override {
     c10::IValue& bias = arguments[argument_];
-    // Whatever the spelling, the weight is a convolution's or a linear's second argument, or addmm's third.
+    // Whatever the spelling, the weight is a convolution's or a linear's second argument, or
+    // addmm's third.
     const at::ScalarType type = arguments[argument_ == 0 ? 2 : 1].toTensor().scalar_type();
     const bool has_bias = bias.isTensor() && bias.toTensor().defined();
     bias = (has_bias ? shift_.addcmul(bias.toTensor(), scale_) : shift_).to(type);
     return {};
   }
-  std::shared_ptr<Hook> copy() const override { return std::make_shared<ShiftedBias>(scale_, shift_, argument_); }
+  std::shared_ptr<Hook> copy() const override {
+    return std::make_shared<ShiftedBias>(scale_, shift_, argument_);
+  }
 
  private:
   at::Tensor scale_;
@@ -61,7 +70,8 @@ class Folded : public CallHook {
     }
   }
 
-  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/, std::span<c10::IValue> arguments) override {
+  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/,
+                     std::span<c10::IValue> arguments) override {
     const at::Tensor& input = arguments[0].toTensor();
     return shift_.defined() ? input.add(along(shift_, 1, input)) : input;
   }
@@ -125,24 +135,32 @@ std::vector<Pair> find_pairs(const Graph& graph, const ScopeFilter& filter) {
       readers[port.weight] += port.present && !is_transparent(node.metatype) ? 1 : 0;
     }
   }
-  const auto own_weight = [&](const Port& port) { return port.weight != kNoWeight && readers[port.weight] == 1; };
+  const auto own_weight = [&](const Port& port) {
+    return port.weight != kNoWeight && readers[port.weight] == 1;
+  };
   std::vector<Pair> pairs;
   for (const Node& norm : graph.nodes()) {
-    if (norm.op != "batch_norm" || !norm.runs_in_eval || std::ranges::count(norm.edges, 0, &Edge::port) != 1) {
+    if (norm.op != "batch_norm" || !norm.runs_in_eval ||
+        std::ranges::count(norm.edges, 0, &Edge::port) != 1) {
       continue;
     }
     const Node& layer = graph[std::ranges::find(norm.edges, 0, &Edge::port)->producer];
-    const auto weight = std::ranges::find_if(layer.ports, [](const Port& port) { return port.channel_axis.has_value(); });
+    const auto weight = std::ranges::find_if(
+        layer.ports, [](const Port& port) { return port.channel_axis.has_value(); });
     const Shape& shape = norm.ports[0].shape;
     const bool channels_agree =
-        weight != layer.ports.end() && weight->shape[weight->channel_axis.value_or(0)] == shape[1] &&
+        weight != layer.ports.end() &&
+        weight->shape[weight->channel_axis.value_or(0)] == shape[1] &&
         (is_a(layer.metatype, Metatype::kConvolution)
              ? weight->shape.size() == shape.size() && layer.op.find("::") == std::string::npos
              : shape.size() == 2 && weight != layer.ports.begin() &&
-                   (layer.op == "linear" || ((layer.op == "addmm" || layer.op == "matmul" || layer.op == "mm") && weight->channel_axis == 1)));
+                   (layer.op == "linear" ||
+                    ((layer.op == "addmm" || layer.op == "matmul" || layer.op == "mm") &&
+                     weight->channel_axis == 1)));
     const auto unshared = [&](const Port& port) { return !port.present || own_weight(port); };
     if (channels_agree && own_weight(*weight) && graph.uses(layer.id).size() == 1 &&
-        std::all_of(norm.ports.begin() + 1, norm.ports.end(), unshared) && filter.includes(layer) && filter.includes(norm)) {
+        std::all_of(norm.ports.begin() + 1, norm.ports.end(), unshared) && filter.includes(layer) &&
+        filter.includes(norm)) {
       pairs.push_back({layer, norm, static_cast<int>(weight - layer.ports.begin())});
     }
   }
@@ -159,7 +177,9 @@ class Folder : public AlgorithmBuilder {
     const std::vector<HookInfo> hooks = draft.hooks().describe();
     std::vector<Pair> pairs;
     for (const Pair& pair : find_pairs(graph, draft.scope_filter())) {
-      const auto folded_before = [&](const HookInfo& hook) { return hook.owner == kName && hook.point.address == pair.norm.address; };
+      const auto folded_before = [&](const HookInfo& hook) {
+        return hook.owner == kName && hook.point.address == pair.norm.address;
+      };
       if (std::ranges::none_of(hooks, folded_before)) {
         pairs.push_back(pair);
       }
@@ -182,8 +202,11 @@ class Folder : public AlgorithmBuilder {
   static void read_calls(const Network& draft, std::vector<Pair>& pairs) {
     Network probe = draft.fork();
     for (Pair& pair : pairs) {
-      probe.register_insertion_command({InsertionPoint::operator_pre(pair.layer.address, pair.weight_port), std::make_shared<Reader>(pair, &Pair::read_layer)});
-      probe.register_insertion_command({InsertionPoint::operator_pre(pair.norm.address), std::make_shared<Reader>(pair, &Pair::read_norm)});
+      probe.register_insertion_command(
+          {InsertionPoint::operator_pre(pair.layer.address, pair.weight_port),
+           std::make_shared<Reader>(pair, &Pair::read_layer)});
+      probe.register_insertion_command({InsertionPoint::operator_pre(pair.norm.address),
+                                        std::make_shared<Reader>(pair, &Pair::read_norm)});
     }
     probe.commit();
     for (const Example& example : pairs.empty() ? std::vector<Example>() : probe.examples()) {
@@ -191,49 +214,65 @@ class Folder : public AlgorithmBuilder {
     }
   }
 
-  static void move_hooks(const Network& draft, const Pair& pair, const std::vector<HookInfo>& hooks) {
+  static void move_hooks(const Network& draft, const Pair& pair,
+                         const std::vector<HookInfo>& hooks) {
     const auto tree = draft.modules();
     const int shared_depth = std::ranges::find(pair.norm.edges, 0, &Edge::port)->shared_depth;
     bool has_hooks = false;
     for (const HookInfo& hook : hooks) {
       const InsertionPoint& point = hook.point;
       const Scope& module = tree->modules()[tree->module_named(hook.module, kName)].scope;
-      const bool after = point.kind == PointKind::kModulePost || point.kind == PointKind::kOperatorPost;
+      const bool after =
+          point.kind == PointKind::kModulePost || point.kind == PointKind::kOperatorPost;
       const Node& side = after ? pair.layer : pair.norm;
-      const auto is_weight = [&](const Port& port) { return port.weight == tree->find_weight(point.address); };
+      const auto is_weight = [&](const Port& port) {
+        return port.weight == tree->find_weight(point.address);
+      };
       const bool between =
           point.on_module() ? module.depth() > shared_depth && module.contains(side.scope)
           : point.on_operator()
-              ? point.address == side.address || (point.address == pair.layer.address && pair.layer.ports[point.port].weight != kNoWeight)
+              ? point.address == side.address || (point.address == pair.layer.address &&
+                                                  pair.layer.ports[point.port].weight != kNoWeight)
               : std::ranges::any_of(pair.norm.ports, is_weight);
       if (between) {
-        detail::refuse_change(hook.name, point, module, "the value that it sees would vanish when " + pair.norm.address + " is folded");
+        detail::refuse_change(
+            hook.name, point, module,
+            "the value that it sees would vanish when " + pair.norm.address + " is folded");
       }
-      has_hooks = has_hooks || (point.kind == PointKind::kModulePost && module == pair.norm.scope && hook.priority);
+      has_hooks = has_hooks || (point.kind == PointKind::kModulePost && module == pair.norm.scope &&
+                                hook.priority);
     }
-    // Hooks move only between modules that do nothing else, and only if the layer's call does it all.
+    // Hooks move only between modules that do nothing else, and only if the layer's call does it
+    // all.
     const auto alone = [&](const Node& node) {
       const ModuleId id = tree->find_module(node.scope.str());
       return id != kNoModule && !tree->modules()[id].has_children &&
              std::ranges::none_of(draft.graph().nodes(), [&](const Node& other) {
-               return other.scope == node.scope && other.id != node.id && !other.outputs.empty() && other.outputs[0].weight == kNoWeight;
+               return other.scope == node.scope && other.id != node.id && !other.outputs.empty() &&
+                      other.outputs[0].weight == kNoWeight;
              });
     };
     if (has_hooks && pair.bias_argument && alone(pair.layer) && alone(pair.norm)) {
-      draft.hooks().transfer({.from = {pair.layer.scope.str(), pair.norm.scope.str()}, .to = pair.layer.scope.path()});
+      draft.hooks().transfer(
+          {.from = {pair.layer.scope.str(), pair.norm.scope.str()}, .to = pair.layer.scope.path()});
     }
   }
 
   static void install(Network& draft, const Pair& pair) {
     const auto add = [&](const Node& node, int port, std::shared_ptr<Hook> hook, const char* name) {
-      draft.register_insertion_command({InsertionPoint::operator_pre(node.address, port), std::move(hook), priority::kDefault, name});
+      draft.register_insertion_command({InsertionPoint::operator_pre(node.address, port),
+                                        std::move(hook), priority::kDefault, name});
     };
     const int64_t axis = pair.layer.ports[pair.weight_port].channel_axis.value_or(0);
-    add(pair.layer, pair.weight_port, std::make_shared<ScaledWeight>(pair.scale, axis), "folded_weight");
+    add(pair.layer, pair.weight_port, std::make_shared<ScaledWeight>(pair.scale, axis),
+        "folded_weight");
     if (pair.bias_argument) {
-      add(pair.layer, pair.weight_port, std::make_shared<ShiftedBias>(pair.scale, pair.shift, *pair.bias_argument), "folded_bias");
+      add(pair.layer, pair.weight_port,
+          std::make_shared<ShiftedBias>(pair.scale, pair.shift, *pair.bias_argument),
+          "folded_bias");
     }
-    add(pair.norm, 0, std::make_shared<Folded>(pair.bias_argument ? at::Tensor() : pair.shift), "folded");
+    add(pair.norm, 0, std::make_shared<Folded>(pair.bias_argument ? at::Tensor() : pair.shift),
+        "folded");
   }
 };
 

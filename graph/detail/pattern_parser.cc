@@ -25,12 +25,14 @@ bool ends_in_branches(const PatternPart& part) {
 
 class Parser {
  public:
-  Parser(std::string_view text, const Pattern::Predicates& predicates, std::vector<std::string>& operators)
+  Parser(std::string_view text, const Pattern::Predicates& predicates,
+         std::vector<std::string>& operators)
       : text_(text), predicates_(predicates), operators_(operators) {}
 
   PatternPart run() {
     if (text_.size() > Pattern::kMaxLength) {
-      throw Error("Pattern", absl::StrCat("the pattern is longer than ", Pattern::kMaxLength, " characters."));
+      throw Error("Pattern",
+                  absl::StrCat("the pattern is longer than ", Pattern::kMaxLength, " characters."));
     }
     PatternPart root = joined();
     if (peek() != '\0' || at_ < text_.size()) {
@@ -41,7 +43,8 @@ class Parser {
 
  private:
   [[noreturn]] void fail(const std::string& cause, const std::string& hint = "") const {
-    throw Error("Pattern", absl::StrCat(cause, " at position ", at_, " of \"", std::string(text_), "\".", hint));
+    throw Error("Pattern", absl::StrCat(cause, " at position ", at_, " of \"", std::string(text_),
+                                        "\".", hint));
   }
 
   char peek() {
@@ -63,7 +66,9 @@ class Parser {
     }
   }
 
-  static bool in_name(char letter) { return absl::ascii_isalnum(letter) || letter == '_' || letter == ':'; }
+  static bool in_name(char letter) {
+    return absl::ascii_isalnum(letter) || letter == '_' || letter == ':';
+  }
 
   std::string name() {
     if (!in_name(peek())) {
@@ -100,7 +105,8 @@ class Parser {
     PatternPart part{Kind::kSequence};
     while (part.parts.empty() || in_name(peek()) || peek() == '(' || peek() == '[') {
       PatternPart next = element();
-      part.parts.push_back(take('?') ? PatternPart{Kind::kOptional, {}, {std::move(next)}} : std::move(next));
+      part.parts.push_back(take('?') ? PatternPart{Kind::kOptional, {}, {std::move(next)}}
+                                     : std::move(next));
     }
     return part;
   }
@@ -121,7 +127,9 @@ class Parser {
     }
     Pattern::Predicate test = test_for(name());
     if (take('{')) {
-      test = [test, more = predicate(name())](const Node& node) { return test(node) && more(node); };
+      test = [test, more = predicate(name())](const Node& node) {
+        return test(node) && more(node);
+      };
       expect('}');
     }
     return {Kind::kNode, std::move(test)};

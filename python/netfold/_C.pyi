@@ -200,10 +200,21 @@ class HookInfo:
 class InstalledHooks:
     def append(self, module: str, name: str, hook: object, priority: int, /) -> None: ...
     def get(self, where: InsertionPoint | str, name: str, /) -> Any: ...
-    def replace(self, where: InsertionPoint | str, name: str, fn: object, detach: bool, /) -> None: ...
+    def replace(
+        self, where: InsertionPoint | str, name: str, fn: object, detach: bool, /
+    ) -> None: ...
     def remove(self, where: InsertionPoint | str, name: str, detach: bool, /) -> None: ...
     def describe(self) -> builtins.list[HookInfo]: ...
-    def transfer(self, sources: Sequence[str], to: str, side_by_side: bool, kinds: Sequence[str], change: Callable[[], None] | None, undo: Callable[[], None] | None, /) -> None: ...
+    def transfer(
+        self,
+        sources: Sequence[str],
+        to: str,
+        side_by_side: bool,
+        kinds: Sequence[str],
+        change: Callable[[], None] | None,
+        undo: Callable[[], None] | None,
+        /,
+    ) -> None: ...
     def modules(self) -> dict[str, NativeHook | nn.Module]: ...
     def list(self, point: InsertionPoint | None, /) -> builtins.list[InsertionCommand]: ...
 
@@ -267,6 +278,7 @@ class Network:
         target_scopes: Sequence[str],
         iteration_scopes: Sequence[str],
         fold_loops: bool,
+        record_training: bool,
         comparators: Sequence[Comparator],
         on_recorded: Callable[[Graph], None] | None,
         /,
@@ -287,7 +299,13 @@ class Network:
     def rebuild_graph(self) -> None: ...
     def unseen(self) -> list[str]: ...
     def insertion_points(
-        self, selector: str | None, kind: str | None, metatype: str | None, pattern: Pattern | None, outside_weighted_layers: bool, /
+        self,
+        selector: str | None,
+        kind: str | None,
+        metatype: str | None,
+        pattern: Pattern | None,
+        outside_weighted_layers: bool,
+        /,
     ) -> list[InsertionPoint]: ...
     def register_insertion_command(self, command: InsertionCommand, /) -> None: ...
     def register_algorithm(

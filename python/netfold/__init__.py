@@ -7,9 +7,6 @@ from netfold._algorithm import Algorithm, AlgorithmBuilder
 from netfold._api import compress, fold_batch_norm, make_example, wrap
 from netfold._C import (
     Block,
-    HookInfo,
-    Pattern,
-    PointVertex,
     Comparator,
     Config,
     Controller,
@@ -17,10 +14,13 @@ from netfold._C import (
     CostReport,
     Error,
     Graph,
+    HookInfo,
     InputInfo,
     InsertionCommand,
     InsertionPoint,
     Node,
+    Pattern,
+    PointVertex,
     Quantizer,
     Statistics,
     UnrecordedPath,

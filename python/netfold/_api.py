@@ -58,6 +58,7 @@ def wrap(
     target_scopes: str | Sequence[str] = (),
     iteration_scopes: str | type | Sequence[str | type] = (),
     fold_loops: bool = True,
+    record_training: bool = True,
     comparators: Sequence[_C.Comparator] = (),
     forward_fn: Callable[..., Any] | None = None,
     wrap_inputs: WrapInputs | None = None,
@@ -74,6 +75,7 @@ def wrap(
         target_scopes: Selectors for all that algorithms may touch.
         iteration_scopes: Classes of modules whose calls are the passes of a loop.
         fold_loops: Also folds loops that are not marked.
+        record_training: Also records train mode. Otherwise the first training forward does that.
         comparators: Where shapes split nodes; see `compare_shapes`.
         forward_fn: `forward_fn(model, *args, **kwargs)` drives the model on an example, where one
             call will not do.
@@ -94,6 +96,7 @@ def wrap(
         _names(target_scopes),
         _names(iteration_scopes),
         fold_loops,
+        record_training,
         list(comparators),
         weakref.proxy(listener) if listener else None,
     )

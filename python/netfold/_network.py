@@ -152,7 +152,9 @@ class Network(nn.Module):
     ) -> list[_C.InsertionPoint]:
         """With a pattern, the points after its matches."""
         parsed = None if pattern is None else _pattern(pattern)
-        return self._core.insertion_points(selector, kind, metatype, parsed, outside_weighted_layers)
+        return self._core.insertion_points(
+            selector, kind, metatype, parsed, outside_weighted_layers
+        )
 
     def register_insertion_command(self, command: _C.InsertionCommand) -> None:
         """Only queues; see `commit`."""

@@ -30,14 +30,18 @@ def own_hooks(model: nn.Module) -> list[tuple[str, str, str]]:
 class Replacement:
     """The first source becomes `new`, and the others identities."""
 
-    def __init__(self, model: nn.Module, sources: Sequence[str], new: nn.Module, kinds: Sequence[str]) -> None:
+    def __init__(
+        self, model: nn.Module, sources: Sequence[str], new: nn.Module, kinds: Sequence[str]
+    ) -> None:
         self._model, self._sources, self._new = model, sources, new
         self._kinds = kinds or tuple(_OWN_HOOKS)
         self._undo: list[Callable[[], Any]] = []
 
     def change(self) -> None:
         if "" in self._sources or any("/" in source for source in self._sources):
-            raise _C.Error("[hooks.transfer] name submodules by their dotted paths to replace them.")
+            raise _C.Error(
+                "[hooks.transfer] name submodules by their dotted paths to replace them."
+            )
         old = [self._model.get_submodule(source) for source in self._sources]
         self._new.train(old[0].training)
         self._keep_attributes(old)

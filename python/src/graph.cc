@@ -72,8 +72,9 @@ void bind_graph(py::module_& module) {
       .def("__contains__", [](const Graph& graph,
                               std::string_view address) { return graph.find(address) != nullptr; })
       .def("__getitem__", &Graph::at, py::return_value_policy::reference_internal)
-      .def("_select", [](const py::object& self, const std::vector<NodeId>& ids) { return node_list(self, ids); })
-.def("__iter__", [](const py::object& self) { return py::iter(self.attr("nodes")); })
+      .def("_select", [](const py::object& self,
+                         const std::vector<NodeId>& ids) { return node_list(self, ids); })
+      .def("__iter__", [](const py::object& self) { return py::iter(self.attr("nodes")); })
       .def("to_dot", &Graph::to_dot)
       .def("to_json", &Graph::to_json)
       .def("__repr__",

@@ -23,7 +23,7 @@ void bind_point(py::module_& module) {
                              [](const InsertionPoint& point) { return to_string(point.kind); })
       .def_readonly("address", &InsertionPoint::address)
       .def_readonly("port", &InsertionPoint::port)
-.def_readonly("shape", &InsertionPoint::shape)
+      .def_readonly("shape", &InsertionPoint::shape)
       .def(
           "__eq__", [](const InsertionPoint& a, const InsertionPoint& b) { return a == b; },
           py::is_operator())

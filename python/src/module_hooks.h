@@ -4,8 +4,8 @@
 
 namespace netfold::python {
 
-/// A Python object with any of `pre_forward`, `post_forward` and `backward`; or else a callable, which
-/// is a `post_forward`. It may have `on_attach` and `on_detach` too.
+/// A Python object with any of `pre_forward`, `post_forward` and `backward`; or else a callable,
+/// which is a `post_forward`. It may have `on_attach` and `on_detach` too.
 class PythonModuleHook : public ModuleHook {
  public:
   explicit PythonModuleHook(const py::object& object);

@@ -25,13 +25,14 @@ auto on_example(Method method) {
 }
 
 Network make_network(const py::object& adapter, const py::list& forms, Names ignored, Names targets,
-                     Names iteration_scopes, bool fold_loops, std::vector<Comparator> comparators,
-                     std::function<void(Graph)> on_recorded) {
+                     Names iteration_scopes, bool fold_loops, bool record_training,
+                     std::vector<Comparator> comparators, std::function<void(Graph)> on_recorded) {
   const auto model = std::make_shared<PythonModel>(adapter);
   WrapOptions options{.ignored_scopes = std::move(ignored),
                       .target_scopes = std::move(targets),
                       .iteration_scopes = std::move(iteration_scopes),
                       .fold_loops = fold_loops,
+                      .record_training = record_training,
                       .comparators = std::move(comparators)};
   if (on_recorded) {
     options.on_recorded = std::move(on_recorded);
@@ -112,10 +113,12 @@ void bind_network(py::module_& module) {
       .def(
           "insertion_points",
           [](const Network& net, std::optional<std::string> selector,
-             const std::optional<std::string>& kind, const std::optional<std::string>& metatype, std::optional<Pattern> pattern, bool outside_weighted_layers) {
+             const std::optional<std::string>& kind, const std::optional<std::string>& metatype,
+             std::optional<Pattern> pattern, bool outside_weighted_layers) {
             return net.insertion_points(
                 {std::move(selector), kind ? std::optional(parse_point_kind(*kind)) : std::nullopt,
-                 metatype ? std::optional(parse_metatype(*metatype)) : std::nullopt, std::move(pattern), outside_weighted_layers});
+                 metatype ? std::optional(parse_metatype(*metatype)) : std::nullopt,
+                 std::move(pattern), outside_weighted_layers});
           },
           ReleaseGil())
       .def("register_insertion_command", &Network::register_insertion_command)

@@ -15,12 +15,14 @@ at::Tensor call_hook(const py::handle& function, const at::Tensor& tensor) {
   }
   if (!THPVariable_Check(result.ptr())) {
     throw Error("Network", "the hook " + std::string(py::repr(function)) + " returned a " +
-                               Py_TYPE(result.ptr())->tp_name + ". A hook returns a tensor or None.");
+                               Py_TYPE(result.ptr())->tp_name +
+                               ". A hook returns a tensor or None.");
   }
   return THPVariable_Unpack(result.ptr());
 }
 
-void notify_hook(const py::handle& hook, const char* method, const std::function<py::object()>& argument) {
+void notify_hook(const py::handle& hook, const char* method,
+                 const std::function<py::object()>& argument) {
   if (Py_IsInitialized() == 0) {
     return;
   }
@@ -31,7 +33,8 @@ void notify_hook(const py::handle& hook, const char* method, const std::function
   }
 }
 
-PythonHook::PythonHook(py::object callable) : callable_(std::move(callable)), is_module_(is_module(*callable_)) {}
+PythonHook::PythonHook(py::object callable)
+    : callable_(std::move(callable)), is_module_(is_module(*callable_)) {}
 
 at::Tensor PythonHook::forward(const at::Tensor& tensor) {
   const py::gil_scoped_acquire gil;
@@ -80,7 +83,9 @@ py::handle held_by(const Hook& hook) {
     return python->callable();
   }
   const PythonModuleHook* object = object_of(hook);
-  return object != nullptr && static_cast<const ModuleHookSide&>(hook).is_first() ? py::handle(object->object()) : py::handle();
+  return object != nullptr && static_cast<const ModuleHookSide&>(hook).is_first()
+             ? py::handle(object->object())
+             : py::handle();
 }
 
 py::object from_hook(const std::shared_ptr<Hook>& hook) {

@@ -28,9 +28,11 @@ class PythonHook : public Hook {
 // What both kinds of Python hook do. The first two need the GIL.
 bool is_module(const py::handle& object);
 at::Tensor call_hook(const py::handle& function, const at::Tensor& tensor);
-void notify_hook(const py::handle& hook, const char* method, const std::function<py::object()>& argument);
+void notify_hook(const py::handle& hook, const char* method,
+                 const std::function<py::object()>& argument);
 
-/// The Python object that the hook holds, or null. Of a hook object's sides, only the first holds it.
+/// The Python object that the hook holds, or null. Of a hook object's sides, only the first holds
+/// it.
 py::handle held_by(const Hook& hook);
 
 /// A native hook as it is, and any other callable as a PythonHook.

@@ -209,7 +209,8 @@ std::function<void()> PythonModel::save_state() {
 std::vector<HookInfo> PythonModel::own_hooks() const {
   const py::gil_scoped_acquire gil;
   std::vector<HookInfo> hooks;
-  for (const auto& [path, kind, name] : helper("replace", "own_hooks")(*module_).cast<std::vector<std::array<std::string, 3>>>()) {
+  for (const auto& [path, kind, name] :
+       helper("replace", "own_hooks")(*module_).cast<std::vector<std::array<std::string, 3>>>()) {
     hooks.push_back({path, {parse_point_kind(kind), path}, name, std::nullopt, "torch"});
   }
   return hooks;

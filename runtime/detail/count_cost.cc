@@ -48,7 +48,8 @@ class Counter {
         continue;
       }
       const Cost& cost = report.nodes[node.address] = node_cost(node);
-      for (ModuleId id = tree_.module_around(node.scope); id != kNoModule; id = tree_.modules()[id].parent) {
+      for (ModuleId id = tree_.module_around(node.scope); id != kNoModule;
+           id = tree_.modules()[id].parent) {
         add(modules[id], cost);
       }
     }

@@ -57,7 +57,7 @@ void dry_run(Model& model, Session& session, const Example& example, bool traini
 }
 
 bool record_example(Model& model, const std::shared_ptr<Tracer>& tracer, const Example& example,
-                    std::string_view function) {
+                    bool training_too, std::string_view function) {
   const bool first = tracer->snapshot()->paths->graph.size() == 0;
   Session session{.tracer = tracer, .records = true, .costed = first, .bare = true};
   try {
@@ -69,7 +69,9 @@ bool record_example(Model& model, const std::shared_ptr<Tracer>& tracer, const E
   }
   session.costed = false;
   try {
-    dry_run(model, session, example, true);
+    if (training_too) {
+      dry_run(model, session, example, true);
+    }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // Batch norm at batch 1, or a detector without targets. The first training forward records it.
   }

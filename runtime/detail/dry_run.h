@@ -9,10 +9,10 @@ namespace netfold::detail {
 /// generators are put back afterwards, also when the model throws.
 void dry_run(Model& model, Session& session, const Example& example, bool training);
 
-/// Adds the example's paths in eval mode and, unless the model throws there, in train mode. Returns
-/// false if they were all known. A failure in eval mode is an Error from `function`.
+/// Adds the example's paths in eval mode and, if asked and the model does not throw there, in train
+/// mode. Returns false if they were all known. A failure in eval mode is an Error from `function`.
 bool record_example(Model& model, const std::shared_ptr<Tracer>& tracer, const Example& example,
-                    std::string_view function);
+                    bool training_too, std::string_view function);
 
 /// Inside a handler for `error`, throws an Error that adds `what` and the example's shapes to it.
 [[noreturn]] void rethrow_as_error(std::string_view function, const std::string& what,

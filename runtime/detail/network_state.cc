@@ -24,7 +24,8 @@ std::vector<InsertionCommand> difference(std::span<const InsertionCommand> from,
   return missing;
 }
 
-/// By priority, then by registration; except that the post sides of hook objects that nest swap ends.
+/// By priority, then by registration; except that the post sides of hook objects that nest swap
+/// ends.
 void sort_for_running(std::vector<InsertionCommand>& commands) {
   int64_t next = 0;
   for (const InsertionCommand& command : commands) {
@@ -34,10 +35,13 @@ void sort_for_running(std::vector<InsertionCommand>& commands) {
   for (InsertionCommand& command : commands) {
     command.sequence = command.sequence ? *command.sequence : next++;
     if (!names.emplace(command.point.str(), command.name).second) {
-      throw Error("hooks", command.point.str() + " already has a hook called \"" + command.name + "\".");
+      throw Error("hooks",
+                  command.point.str() + " already has a hook called \"" + command.name + "\".");
     }
   }
-  std::ranges::stable_sort(commands, {}, [](const InsertionCommand& command) { return std::pair(command.priority, command.sequence); });
+  std::ranges::stable_sort(commands, {}, [](const InsertionCommand& command) {
+    return std::pair(command.priority, command.sequence);
+  });
   absl::flat_hash_map<std::string, std::vector<InsertionCommand*>> nesting;
   for (InsertionCommand& command : commands) {
     const auto* side = dynamic_cast<const ModuleHookSide*>(command.hook.get());
@@ -190,10 +194,14 @@ void NetworkState::change_hooks(
   adopt(next, detach);
 }
 
-void NetworkState::record_anew(std::string_view function, const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks) {
-  const auto fresh = std::make_shared<Tracer>(tracer->options(), model->describe(tracer->snapshot()->tree->successor()), model->guesses_scopes());
+void NetworkState::record_anew(
+    std::string_view function,
+    const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks) {
+  const auto fresh = std::make_shared<Tracer>(
+      tracer->options(), model->describe(tracer->snapshot()->tree->successor()),
+      model->guesses_scopes());
   for (const Example& example : examples) {
-    record_example(*model, fresh, example, function);
+    record_example(*model, fresh, example, record_training, function);
   }
   Snapshot next = *fresh->snapshot();
   auto commands = std::make_shared<std::vector<InsertionCommand>>(place_hooks(next.points()));
@@ -239,7 +247,6 @@ void NetworkState::install_queued(const std::string& owner) {
       command.owner = command.owner.empty() ? owner : command.owner;
       commands.push_back(std::move(command));
     }
-    
   };
   change_hooks(install, Detach::kYes);
 }

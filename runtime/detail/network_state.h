@@ -41,7 +41,8 @@ class NetworkState : public torch::nn::Module {
       Detach detach);
   /// Replaces the graph by a new recording of the examples, with the hooks where `place_hooks` puts
   /// them in it. If anything throws, nothing changes.
-  void record_anew(std::string_view function, const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks);
+  void record_anew(std::string_view function,
+                   const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks);
   void announce_recording() const;
   /// Checks, names and installs the queued commands.
   void install_queued(const std::string& owner);
@@ -50,6 +51,7 @@ class NetworkState : public torch::nn::Module {
   std::shared_ptr<Tracer> tracer;
   ScopeFilter filter;
   std::vector<Example> examples;
+  bool record_training = true;
   std::function<void(const Graph&)> on_recorded;
   std::vector<InsertionCommand> queued_commands;
   std::vector<std::shared_ptr<AlgorithmBuilder>> queued_builders;

@@ -101,6 +101,7 @@ void Recorder::begin(const Operator& op, const Call& call, const Arguments& argu
     Port& port = node.ports[argument.position];
     describe(port, argument.slot.tensor(), argument.info.weight);
     port.present = true;
+    port.parameter = port.weight != kNoWeight && tree.weights()[port.weight].is_parameter;
     port.written = argument.declared->written;
     port.operand = argument.declared->operand != nullptr;
     traced.inputs.push_back({traced_value(argument.info), argument.position, argument.list,

@@ -29,7 +29,8 @@ std::optional<InsertionPoint> point_of(const PointVertex& vertex) {
     return std::nullopt;
   }
   const bool pre = vertex.kind == PointVertex::Kind::kPre;
-  return InsertionPoint{pre ? PointKind::kOperatorPre : PointKind::kOperatorPost, vertex.address, vertex.port, vertex.shape};
+  return InsertionPoint{pre ? PointKind::kOperatorPre : PointKind::kOperatorPost, vertex.address,
+                        vertex.port, vertex.shape};
 }
 
 std::ostream& operator<<(std::ostream& out, const InsertionPoint& point) {

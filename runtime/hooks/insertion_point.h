@@ -59,8 +59,8 @@ struct InsertionPoint {
   /// `operator_pre Net/add_0:1`
   std::string str() const;
   bool operator==(const InsertionPoint& other) const {
- return kind == other.kind && port == other.port && address == other.address;
-}
+    return kind == other.kind && port == other.port && address == other.address;
+  }
 };
 
 std::ostream& operator<<(std::ostream& out, const InsertionPoint& point);

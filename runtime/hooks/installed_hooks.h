@@ -9,7 +9,7 @@ namespace netfold {
 namespace detail {
 class NetworkState;
 std::shared_ptr<ModuleHook> post_forward_hook(std::shared_ptr<Hook> hook);
-}
+}  // namespace detail
 
 /// Whether a hook that leaves the network is told so.
 enum class Detach : uint8_t { kYes, kNo };
@@ -33,22 +33,27 @@ class InstalledHooks {
               Detach detach = Detach::kYes) const;
 
   /// Installs a hook object on a module, at once. `name` is unique among that module's hooks.
-  void append(const std::string& module, const std::string& name, const std::shared_ptr<ModuleHook>& hook, int priority = priority::kDefault) const;
+  void append(const std::string& module, const std::string& name,
+              const std::shared_ptr<ModuleHook>& hook, int priority = priority::kDefault) const;
   /// The same for anything that make_hook takes, as a post_forward side alone.
   template <typename Fn>
     requires(!std::convertible_to<Fn, std::shared_ptr<ModuleHook>>)
-  void append(const std::string& module, const std::string& name, Fn fn, int priority = priority::kDefault) const {
+  void append(const std::string& module, const std::string& name, Fn fn,
+              int priority = priority::kDefault) const {
     append(module, name, detail::post_forward_hook(make_hook(std::move(fn))), priority);
   }
   /// As above, for all sides of a module's hook object.
   std::shared_ptr<ModuleHook> get(const std::string& module, const std::string& name) const;
-  void replace(const std::string& module, const std::string& name, const std::shared_ptr<ModuleHook>& hook, Detach detach = Detach::kYes) const;
-  void remove(const std::string& module, const std::string& name, Detach detach = Detach::kYes) const;
+  void replace(const std::string& module, const std::string& name,
+               const std::shared_ptr<ModuleHook>& hook, Detach detach = Detach::kYes) const;
+  void remove(const std::string& module, const std::string& name,
+              Detach detach = Detach::kYes) const;
 
   /// Every hook, PyTorch's own included, by module and in running order.
   std::vector<HookInfo> describe() const;
 
-  /// All or nothing: if a hook refuses, or anything fails, the model and the hooks are as they were.
+  /// All or nothing: if a hook refuses, or anything fails, the model and the hooks are as they
+  /// were.
   void transfer(const Transfer& transfer) const;
 
   /// Each hook that has parameters or buffers, under its key below `netfold.` in the network's

@@ -3,12 +3,13 @@
 
 namespace netfold {
 
-std::vector<std::shared_ptr<ModuleHookSide>> ModuleHookSide::of(const std::shared_ptr<ModuleHook>& object) {
+std::vector<std::shared_ptr<ModuleHookSide>> ModuleHookSide::of(
+    const std::shared_ptr<ModuleHook>& object) {
   const ModuleHook::Sides sides = object ? object->sides() : ModuleHook::Sides{false, false, false};
   std::vector<std::shared_ptr<ModuleHookSide>> hooks;
-  for (const auto& [kind, present] : {std::pair(PointKind::kModulePre, sides.pre),
-                                      std::pair(PointKind::kModulePost, sides.post),
-                                      std::pair(PointKind::kModuleBackward, sides.backward)}) {
+  for (const auto& [kind, present] :
+       {std::pair(PointKind::kModulePre, sides.pre), std::pair(PointKind::kModulePost, sides.post),
+        std::pair(PointKind::kModuleBackward, sides.backward)}) {
     if (present) {
       hooks.push_back(std::make_shared<ModuleHookSide>(object, kind, hooks.empty()));
     }
@@ -30,7 +31,8 @@ at::Tensor ModuleHookSide::forward(const at::Tensor& tensor) {
   if (kind_ == PointKind::kModuleBackward) {
     return object_->backward(tensor);
   }
-  return kind_ == PointKind::kModulePre ? object_->pre_forward(tensor) : object_->post_forward(tensor);
+  return kind_ == PointKind::kModulePre ? object_->pre_forward(tensor)
+                                        : object_->post_forward(tensor);
 }
 
 void ModuleHookSide::on_attach(const InsertionPoint& point) {

@@ -10,8 +10,8 @@ namespace netfold {
 /// Replaces one module, or fuses several, and says where their hooks go.
 ///
 /// One module's hooks all move, those on its operators, weights and submodules to the ones of the
-/// same name. Of a chain, the pre and backward hooks of the first and the post hooks of the last move.
-/// Any other hook would lose its value, and refuses the change.
+/// same name. Of a chain, the pre and backward hooks of the first and the post hooks of the last
+/// move. Any other hook would lose its value, and refuses the change.
 struct Transfer {
   /// Scopes or dotted paths, in running order.
   std::vector<std::string> from;
@@ -21,8 +21,8 @@ struct Transfer {
   bool side_by_side = false;
   /// The kinds of hook that move; the others are removed. Empty means all.
   std::vector<PointKind> kinds;
-  /// Edits the model, once no hook is known to refuse; the graph is then recorded anew. Unset if the
-  /// model stays as it is.
+  /// Edits the model, once no hook is known to refuse; the graph is then recorded anew. Unset if
+  /// the model stays as it is.
   std::function<void()> change;
   /// Takes `change` back, if anything fails after it.
   std::function<void()> undo;

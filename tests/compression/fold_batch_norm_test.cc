@@ -56,10 +56,12 @@ void expect_folded(Layer layer, Norm norm, const std::vector<int64_t>& shape, si
 TEST(FoldBatchNorm, TakesEachKindOfLayerWhoseChannelsItNormalises) {
   expect_folded(nn::Linear(3, 4), nn::BatchNorm1d(4), {5, 3});
   expect_folded(nn::Linear(nn::LinearOptions(3, 4).bias(false)), nn::BatchNorm1d(4), {5, 3});
-  expect_folded(nn::Conv1d(nn::Conv1dOptions(4, 4, 3).groups(2)), nn::BatchNorm1d(nn::BatchNormOptions(4).affine(false)), {2, 4, 6});
+  expect_folded(nn::Conv1d(nn::Conv1dOptions(4, 4, 3).groups(2)),
+                nn::BatchNorm1d(nn::BatchNormOptions(4).affine(false)), {2, 4, 6});
   expect_folded(nn::ConvTranspose2d(4, 4, 2), nn::BatchNorm2d(4), {2, 4, 3, 3});
   expect_folded(nn::Linear(nn::LinearOptions(4, 4).bias(false)), nn::BatchNorm1d(4), {2, 4, 4}, 0);
-  expect_folded(nn::Linear(3, 4), nn::BatchNorm1d(nn::BatchNormOptions(4).track_running_stats(false)), {5, 3}, 0);
+  expect_folded(nn::Linear(3, 4),
+                nn::BatchNorm1d(nn::BatchNormOptions(4).track_running_stats(false)), {5, 3}, 0);
 }
 
 struct Folding : testing::Test {
@@ -76,13 +78,13 @@ struct Folding : testing::Test {
 };
 
 TEST_F(Folding, LeavesASharedNormAndALayerWithASecondReaderAlone) {
-  for (const Function& body : std::vector<Function>{
-           [&](const Tensor& input) { return norm(a(input)) + norm(b(input)); },
-           [&](const Tensor& input) { return norm(a(input)) + a(input.neg()); },
-           [&](const Tensor& input) {
-             const Tensor h = a(input);
-             return norm(h) + h;
-           }}) {
+  for (const Function& body :
+       std::vector<Function>{[&](const Tensor& input) { return norm(a(input)) + norm(b(input)); },
+                             [&](const Tensor& input) { return norm(a(input)) + a(input.neg()); },
+                             [&](const Tensor& input) {
+                               const Tensor h = a(input);
+                               return norm(h) + h;
+                             }}) {
     model->body = body;
     auto net = wrap(model, x);
     EXPECT_THAT(fold_batch_norm(net), IsEmpty());
@@ -102,9 +104,11 @@ TEST_F(Folding, MovesTheNormsPostHookToTheLayerAndKeepsMasks) {
 }
 
 TEST_F(Folding, IsRefusedWholeByAHookBetweenTheTwo) {
-  for (const Point& point : {Point::module_post("a"), Point::module_pre("norm"), Point::module_backward("norm"), Point::weight("norm.weight"),
-                             Point::operator_post("Net/Linear[a]/addmm_0"), Point::operator_pre("Net/Linear[a]/addmm_0", 2),
-                             Point::operator_pre("Net/BatchNorm1d[norm]/batch_norm_0")}) {
+  for (const Point& point :
+       {Point::module_post("a"), Point::module_pre("norm"), Point::module_backward("norm"),
+        Point::weight("norm.weight"), Point::operator_post("Net/Linear[a]/addmm_0"),
+        Point::operator_pre("Net/Linear[a]/addmm_0", 2),
+        Point::operator_pre("Net/BatchNorm1d[norm]/batch_norm_0")}) {
     auto net = wrap(model, x);
     net.register_insertion_command({point, bend, 0, "stubborn"});
     net.commit();
@@ -129,7 +133,9 @@ TEST_F(Folding, RefusesAPathThatPartsTheTwo) {
 TEST_F(Folding, GivesTheGradientsOfAFrozenNorm) {
   auto net = wrap(model, x);
   fold_batch_norm(net);
-  const auto gradient = [&](const Tensor& y) { return torch::autograd::grad({y.square().sum()}, {a->weight})[0]; };
+  const auto gradient = [&](const Tensor& y) {
+    return torch::autograd::grad({y.square().sum()}, {a->weight})[0];
+  };
   const Tensor expected = gradient(model->forward(x));
   net->train();
   EXPECT_TRUE(close(gradient(net(x)), expected));

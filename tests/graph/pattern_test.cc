@@ -21,10 +21,15 @@ using Step = std::pair<std::string, std::vector<NodeId>>;
 
 /// Node i is the operator at position i, and reads the nodes listed with it.
 Graph make_graph(const std::vector<Step>& steps) {
-  const std::map<std::string, Metatype> types{
-      {"in", Metatype::kInput},        {"conv2d", Metatype::kConvolution}, {"depthwise", Metatype::kDepthwiseConvolution},
-      {"bn", Metatype::kBatchNorm},    {"relu", Metatype::kActivation},    {"gelu", Metatype::kActivation},
-      {"plus", Metatype::kAdd},        {"reshape", Metatype::kView},       {"cat", Metatype::kConcatenate}};
+  const std::map<std::string, Metatype> types{{"in", Metatype::kInput},
+                                              {"conv2d", Metatype::kConvolution},
+                                              {"depthwise", Metatype::kDepthwiseConvolution},
+                                              {"bn", Metatype::kBatchNorm},
+                                              {"relu", Metatype::kActivation},
+                                              {"gelu", Metatype::kActivation},
+                                              {"plus", Metatype::kAdd},
+                                              {"reshape", Metatype::kView},
+                                              {"cat", Metatype::kConcatenate}};
   std::vector<Node> nodes;
   for (const auto& [op, inputs] : steps) {
     const auto id = static_cast<NodeId>(nodes.size());
@@ -40,13 +45,23 @@ Graph make_graph(const std::vector<Step>& steps) {
 
 Matches find(const Graph& graph, const Pattern& pattern, MatchOptions options = {}) {
   Matches matches;
-  std::ranges::transform(pattern.find(graph, options), std::back_inserter(matches), &PatternMatch::nodes);
+  std::ranges::transform(pattern.find(graph, options), std::back_inserter(matches),
+                         &PatternMatch::nodes);
   return matches;
 }
-Matches find(const Graph& graph, const char* text, MatchOptions options = {}) { return find(graph, Pattern(text), options); }
+Matches find(const Graph& graph, const char* text, MatchOptions options = {}) {
+  return find(graph, Pattern(text), options);
+}
 
-const Graph kChain = make_graph({{"in", {}}, {"conv2d", {0}}, {"bn", {1}}, {"relu", {2}}, {"depthwise", {3}}, {"reshape", {4}}, {"gelu", {5}}});
-const Graph kResidual = make_graph({{"in", {}}, {"relu", {0}}, {"conv2d", {1}}, {"bn", {2}}, {"plus", {3, 1}}, {"relu", {4}}});
+const Graph kChain = make_graph({{"in", {}},
+                                 {"conv2d", {0}},
+                                 {"bn", {1}},
+                                 {"relu", {2}},
+                                 {"depthwise", {3}},
+                                 {"reshape", {4}},
+                                 {"gelu", {5}}});
+const Graph kResidual = make_graph(
+    {{"in", {}}, {"relu", {0}}, {"conv2d", {1}}, {"bn", {2}}, {"plus", {3, 1}}, {"relu", {4}}});
 
 TEST(Pattern, MatchesSequencesAlternativesAndOptionalsThroughViews) {
   EXPECT_EQ(find(kChain, "convolution batch_norm? (relu | gelu)"), (Matches{{1, 2, 3}, {4, 6}}));
@@ -57,7 +72,8 @@ TEST(Pattern, MatchesSequencesAlternativesAndOptionalsThroughViews) {
 }
 
 TEST(Pattern, AppliesPredicates) {
-  const Pattern pattern("convolution{late}", {{"late", [](const Node& node) { return node.id > 1; }}});
+  const Pattern pattern("convolution{late}",
+                        {{"late", [](const Node& node) { return node.id > 1; }}});
   EXPECT_EQ(find(kChain, pattern), (Matches{{4}}));
 }
 
@@ -69,9 +85,15 @@ TEST(Pattern, GivesEachBranchItsOwnInputInAnyOrder) {
 
 TEST(Pattern, MakesBranchesStartAtOneNode) {
   EXPECT_EQ(find(kResidual, "relu [conv2d bn, conv2d?] add relu"), (Matches{{1, 2, 3, 4, 5}}));
-  const Graph two_sources = make_graph({{"in", {}}, {"relu", {0}}, {"relu", {0}}, {"conv2d", {1}}, {"conv2d", {2}}, {"plus", {3, 4}}});
+  const Graph two_sources = make_graph({{"in", {}},
+                                        {"relu", {0}},
+                                        {"relu", {0}},
+                                        {"conv2d", {1}},
+                                        {"conv2d", {2}},
+                                        {"plus", {3, 4}}});
   EXPECT_THAT(find(two_sources, "relu [conv2d, conv2d] add"), IsEmpty());
-  EXPECT_EQ(find(two_sources, "input [relu conv2d, relu conv2d] add"), (Matches{{0, 1, 2, 3, 4, 5}}));
+  EXPECT_EQ(find(two_sources, "input [relu conv2d, relu conv2d] add"),
+            (Matches{{0, 1, 2, 3, 4, 5}}));
 }
 
 TEST(Pattern, KeepsFusableMatchesFromValuesWithASecondReader) {
@@ -100,15 +122,18 @@ TEST(Pattern, AgreesWithASearchOfAllPathsOnRandomGraphs) {
   for (int round = 0; round < 300; ++round) {
     std::vector<Step> steps{{"in", {}}};
     for (NodeId id = 1; id < 12; ++id) {
-      steps.push_back({ops[random() % 3], {static_cast<NodeId>(random() % id), static_cast<NodeId>(random() % id)}});
+      steps.push_back({ops[random() % 3],
+                       {static_cast<NodeId>(random() % id), static_cast<NodeId>(random() % id)}});
     }
     const std::vector<std::string> wanted{ops[random() % 3], ops[random() % 3], ops[random() % 3]};
     const std::function<bool(NodeId, int)> ends = [&](NodeId id, int at) {
       return steps[id].first == wanted[at] &&
-             (at == 0 || std::ranges::any_of(steps[id].second, [&](NodeId input) { return ends(input, at - 1); }));
+             (at == 0 || std::ranges::any_of(steps[id].second,
+                                             [&](NodeId input) { return ends(input, at - 1); }));
     };
     std::set<NodeId> covered;
-    for (const auto& match : find(make_graph(steps), (wanted[0] + " " + wanted[1] + " " + wanted[2]).c_str())) {
+    for (const auto& match :
+         find(make_graph(steps), (wanted[0] + " " + wanted[1] + " " + wanted[2]).c_str())) {
       ASSERT_EQ(match.size(), 3);
       EXPECT_TRUE(ends(match[2], 2));
       EXPECT_THAT(steps[match[2]].second, testing::Contains(match[1]));
@@ -138,8 +163,10 @@ TEST(Pattern, NamesThePlaceOfAMistake) {
 std::vector<std::string> describe(const std::vector<PointVertex>& vertices) {
   std::vector<std::string> lines;
   for (const PointVertex& vertex : vertices) {
-    std::string line = std::array{"pre ", "", "post "}[static_cast<size_t>(vertex.kind)] + vertex.address;
-    std::ranges::for_each(vertex.inputs, [&](size_t input) { line += " <" + std::to_string(input); });
+    std::string line =
+        std::array{"pre ", "", "post "}[static_cast<size_t>(vertex.kind)] + vertex.address;
+    std::ranges::for_each(vertex.inputs,
+                          [&](size_t input) { line += " <" + std::to_string(input); });
     lines.push_back(line);
   }
   return lines;
@@ -147,15 +174,17 @@ std::vector<std::string> describe(const std::vector<PointVertex>& vertices) {
 
 TEST(PointGraph, PutsAVertexAtEachPortAndOutput) {
   const auto vertices = point_graph(make_graph({{"in", {}}, {"plus", {0, 0}}}));
-  EXPECT_THAT(describe(vertices), ElementsAre("in_0", "post in_0 <0", "pre plus_1 <1", "pre plus_1 <1", "plus_1 <2 <3", "post plus_1 <4"));
+  EXPECT_THAT(describe(vertices), ElementsAre("in_0", "post in_0 <0", "pre plus_1 <1",
+                                              "pre plus_1 <1", "plus_1 <2 <3", "post plus_1 <4"));
   EXPECT_EQ(vertices[3].port, 1);
   EXPECT_THAT(vertices[5].shape, ElementsAre(1));
 }
 
 TEST(PointGraph, MergesFusableChains) {
   const auto vertices = point_graph(kChain, {.merge_fusable_chains = true});
-  EXPECT_THAT(describe(vertices), ElementsAre("in_0", "post in_0 <0", "pre conv2d_1 <1", "conv2d_1 <2", "post relu_3 <3",
-                                              "pre depthwise_4 <4", "depthwise_4 <5", "post gelu_6 <6"));
+  EXPECT_THAT(describe(vertices), ElementsAre("in_0", "post in_0 <0", "pre conv2d_1 <1",
+                                              "conv2d_1 <2", "post relu_3 <3", "pre depthwise_4 <4",
+                                              "depthwise_4 <5", "post gelu_6 <6"));
   EXPECT_THAT(vertices[6].nodes, ElementsAre(4, 5, 6));
 }
 

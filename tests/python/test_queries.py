@@ -1,9 +1,10 @@
-import netfold
 import pytest
 import torch
 import torchvision
 import transformers
 from torch import nn
+
+import netfold
 
 
 def vision(name, size=224):
@@ -28,14 +29,20 @@ def checked_blocks(net):
 
 def layers(net, block):
     nodes = [net.graph[address] for address in block.nodes]
-    return [n.module for n in nodes if any(p.channel_axis is not None for p in n.ports)]
+    return [
+        n.module
+        for n in nodes
+        if any(p.channel_axis is not None for p in n.ports) and "rotary" not in n.module
+    ]
 
 
 @pytest.mark.parametrize(("name", "count"), [("resnet18", 10), ("mobilenet_v2", 18), ("vgg11", 4)])
 def test_block_counts(name, count):
     blocks = checked_blocks(vision(name))
     assert len(blocks) == count
-    assert all(after.inputs == [before.output] for before, after in zip(blocks, blocks[1:], strict=False))
+    assert all(
+        after.inputs == [before.output] for before, after in zip(blocks, blocks[1:], strict=False)
+    )
 
 
 def test_a_residual_block_ends_at_its_last_operator():
@@ -45,7 +52,9 @@ def test_a_residual_block_ends_at_its_last_operator():
     assert block.output == "ResNet/Sequential[layer2]/BasicBlock[0]/ReLU[relu]/relu_1"
 
 
-@pytest.mark.parametrize("name", ["densenet121", "efficientnet_b0", "googlenet", "shufflenet_v2_x0_5", "vit_b_32"])
+@pytest.mark.parametrize(
+    "name", ["densenet121", "efficientnet_b0", "googlenet", "shufflenet_v2_x0_5", "vit_b_32"]
+)
 def test_blocks_cover_concatenations_gates_and_attention(name):
     assert len(checked_blocks(vision(name))) > 4
 
@@ -102,9 +111,17 @@ def test_blocks_of_small_shapes(body, expected):
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 def test_a_mask_and_positions_do_not_tie_transformer_layers_together(attention):
     config = transformers.LlamaConfig(
-        num_hidden_layers=3, hidden_size=16, intermediate_size=32, num_attention_heads=2, vocab_size=50, attn_implementation=attention
+        num_hidden_layers=3,
+        hidden_size=16,
+        intermediate_size=32,
+        num_attention_heads=2,
+        vocab_size=50,
+        attn_implementation=attention,
     )
-    example = {"input_ids": torch.randint(50, (2, 5)), "attention_mask": torch.tensor([[1] * 5, [1, 1, 1, 0, 0]])}
+    example = {
+        "input_ids": torch.randint(50, (2, 5)),
+        "attention_mask": torch.tensor([[1] * 5, [1, 1, 1, 0, 0]]),
+    }
     net = netfold.wrap(transformers.LlamaForCausalLM(config), example)
     assert [len(layers(net, block)) for block in checked_blocks(net)] == [1, 4, 3, 4, 3, 4, 3, 1]
 
@@ -121,26 +138,39 @@ def test_metatypes_have_subtypes():
             return h @ h
 
     net = netfold.wrap(Model(), torch.randn(1, 4, 4))
-    assert [n.metatype for n in net.graph][1:-1] == ["convolution", "grouped_convolution", "depthwise_convolution", "linear", "matmul"]
+    assert [n.metatype for n in net.graph][1:-1] == [
+        "convolution",
+        "grouped_convolution",
+        "depthwise_convolution",
+        "linear",
+        "matmul",
+    ]
     assert len(net.find("convolution")) == 3
     assert len(net.insertion_points(kind="operator_post", metatype="product")) == 2
 
 
 def test_patterns_points_and_modules_on_resnet18():
     net = vision("resnet18")
-    residual = "_ [convolution batch_norm relu convolution batch_norm, (convolution batch_norm)?] add"
+    residual = (
+        "_ [convolution batch_norm relu convolution batch_norm, (convolution batch_norm)?] add"
+    )
     assert len(net.find(residual)) == 8
     wide = netfold.Pattern("convolution{wide}", wide=lambda node: node.outputs[0].shape[1] == 512)
     assert [match[0].module for match in net.find(wide)] == [
         path for path in net.modules_of_type(nn.Conv2d) if path.startswith("layer4")
     ]
-    points = net.insertion_points(pattern="convolution batch_norm relu?", outside_weighted_layers=True)
+    points = net.insertion_points(
+        pattern="convolution batch_norm relu?", outside_weighted_layers=True
+    )
     assert len(points) == 9
     assert points[0].shape == [2, 64, 112, 112]
     assert net.modules_of_type("Linear") == ["fc"]
     assert net.in_weighted_layer("layer1.0.bn1")
     assert not net.in_weighted_layer("layer1.0.relu")
-    assert [n.op for n in net.nodes_of("layer2.0.downsample") if n.runs_in_eval] == ["conv2d", "batch_norm"]
+    assert [n.op for n in net.nodes_of("layer2.0.downsample") if n.runs_in_eval] == [
+        "conv2d",
+        "batch_norm",
+    ]
     with pytest.raises(netfold.Error, match="Nearest: layer4"):
         net.nodes_of("layer5")
 

@@ -2,11 +2,12 @@ import copy
 import gc
 import weakref
 
-import netfold
 import pytest
 import torch
-from netfold import InsertionCommand, InsertionPoint
 from torch import nn
+
+import netfold
+from netfold import InsertionCommand, InsertionPoint
 
 
 def bend(x):
@@ -167,7 +168,10 @@ def test_replacing_moves_quantizers_and_masks_to_the_same_places():
 
     model = conv_norm()
     net = netfold.wrap(model, X)
-    config = [{"algorithm": "quantization"}, {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5}]
+    config = [
+        {"algorithm": "quantization"},
+        {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5},
+    ]
     netfold.compress(net, {"compression": config}, [X])
     before = net(X)
     other = Other(3, 4, 3, bias=False).double()
@@ -220,7 +224,12 @@ def test_torchs_own_hook_refuses_too():
 
 @pytest.mark.parametrize(
     "convert",
-    [lambda m: m, torch.jit.script, lambda m: torch.jit.trace(m, X), lambda m: torch.export.export(m, (X,)).module()],
+    [
+        lambda m: m,
+        torch.jit.script,
+        lambda m: torch.jit.trace(m, X),
+        lambda m: torch.export.export(m, (X,)).module(),
+    ],
     ids=["eager", "scripted", "traced", "exported"],
 )
 def test_folding_batch_norm_equals_torchs_own_fusion(convert):

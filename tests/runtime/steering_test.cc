@@ -39,11 +39,15 @@ TEST(HookObjects, NestKeepTheirPlaceWhenReplacedAndDetachOnce) {
     EXPECT_EQ(net.hooks().get("b", "outer"), outer);
     EXPECT_THAT([&] { net.hooks().append("b", "outer", logger("X")); }, fails_with("outer"));
     net.hooks().replace("b", "outer", logger("C"));
-    EXPECT_THAT(std::exchange(log, {}), ElementsAre("A attach Net/Linear[b]", "B attach Net/Linear[b]", "C attach Net/Linear[b]", "A detach"));
+    EXPECT_THAT(std::exchange(log, {}),
+                ElementsAre("A attach Net/Linear[b]", "B attach Net/Linear[b]",
+                            "C attach Net/Linear[b]", "A detach"));
     net(x).sum().backward();
-    EXPECT_THAT(std::exchange(log, {}), ElementsAre("C pre", "B pre", "B post", "C post", "C backward", "B backward"));
+    EXPECT_THAT(std::exchange(log, {}),
+                ElementsAre("C pre", "B pre", "B post", "C post", "C backward", "B backward"));
     net.hooks().remove("b", "inner", Detach::kNo);
-    EXPECT_THAT([&] { net.hooks().remove("b", "inner"); }, fails_with("no hook \"inner\"", "outer"));
+    EXPECT_THAT([&] { net.hooks().remove("b", "inner"); },
+                fails_with("no hook \"inner\"", "outer"));
   }
   EXPECT_THAT(log, ElementsAre("C detach"));
 }
@@ -63,8 +67,10 @@ TEST(HookObjects, ReadAnInnerLayerOfAnUnmodifiedModel) {
 TEST(Inspection, ListsHooksByModuleInRunningOrder) {
   auto net = wrap(two_layers(), torch::randn({3, 4}));
   net.register_insertion_command({Point::module_post("a"), bend, 0, "out"});
-  net.register_insertion_command({Point::operator_pre("Net/Linear[a]/addmm_0", 1), bend, 7, "late"});
-  net.register_insertion_command({Point::operator_pre("Net/Linear[a]/addmm_0", 1), bend, 2, "early"});
+  net.register_insertion_command(
+      {Point::operator_pre("Net/Linear[a]/addmm_0", 1), bend, 7, "late"});
+  net.register_insertion_command(
+      {Point::operator_pre("Net/Linear[a]/addmm_0", 1), bend, 2, "early"});
   net.register_insertion_command({Point::weight("a.weight"), bend, 9, "mask"});
   net.register_insertion_command({Point::operator_post("Net/relu_0"), bend, 0, "top"});
   net.commit();
@@ -78,7 +84,9 @@ TEST(Inspection, ListsHooksByModuleInRunningOrder) {
 
 /// b(a(x)), whose two layers can be fused into one called `ab`.
 struct Fusion : testing::Test {
-  Fusion() { model->body = [this](const Tensor& x) { return b(a(x)); }; }
+  Fusion() {
+    model->body = [this](const Tensor& x) { return b(a(x)); };
+  }
 
   Transfer fusion() {
     const auto change = [this] {
@@ -99,7 +107,8 @@ struct Fusion : testing::Test {
     net.register_insertion_command({point, bend, -1, "stubborn"});
     net.commit();
     const Tensor before = net(x);
-    EXPECT_THAT([&] { net.hooks().transfer(transfer); }, fails_with("\"stubborn\"", "the module \"", why));
+    EXPECT_THAT([&] { net.hooks().transfer(transfer); },
+                fails_with("\"stubborn\"", "the module \"", why));
     EXPECT_FALSE(model->named_children().contains("ab"));
     EXPECT_TRUE(same(net(x), before));
   }
@@ -126,8 +135,10 @@ TEST_F(Fusion, MovesTheFirstsPreAndBackwardHooksAndTheLastsPostHooks) {
 }
 
 TEST_F(Fusion, IsRefusedByAHookOnAValueThatWouldVanish) {
-  for (const Point& point : {Point::module_post("a"), Point::module_pre("b"), Point::module_backward("b"), Point::weight("a.weight"),
-                             Point::operator_post("Net/Linear[a]/addmm_0"), Point::operator_pre("Net/Linear[b]/addmm_0", 1)}) {
+  for (const Point& point :
+       {Point::module_post("a"), Point::module_pre("b"), Point::module_backward("b"),
+        Point::weight("a.weight"), Point::operator_post("Net/Linear[a]/addmm_0"),
+        Point::operator_pre("Net/Linear[b]/addmm_0", 1)}) {
     expect_refusal(point, fusion(), "would vanish");
   }
 }
@@ -153,6 +164,16 @@ TEST_F(Fusion, LimitedToSomeKindsRemovesTheOthers) {
   transfer.kinds = {PointKind::kModulePre};
   net.hooks().transfer(transfer);
   EXPECT_TRUE(same(net(x), ab(bend(x))));
+}
+
+TEST(Wrap, LeavesTrainModeToTheFirstTrainingForwardIfAsked) {
+  const auto model = plain();
+  model->body = [&](const Tensor& x) { return model->is_training() ? x.tanh() : x.relu(); };
+  const Tensor x = torch::randn({3});
+  const auto net = wrap(model, x, {.record_training = false});
+  EXPECT_EQ(net.graph().find("Net/tanh_0"), nullptr);
+  net(x);
+  EXPECT_NE(net.graph().find("Net/tanh_0"), nullptr);
 }
 
 TEST(Queries, AnswerOnResNet18) {

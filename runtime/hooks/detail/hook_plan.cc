@@ -29,8 +29,8 @@ class Planner {
   void add(const InsertionCommand& command, const std::shared_ptr<Hook>& hook) {
     const InsertionPoint& point = command.point;
     if (auto call = std::dynamic_pointer_cast<CallHook>(hook)) {
- add_to_call(command, std::move(call));
-} else if (point.on_operator()) {
+      add_to_call(command, std::move(call));
+    } else if (point.on_operator()) {
       const Place place{points_.graph.at(point.address).id, point.port,
                         point.kind == PointKind::kOperatorPre};
       // Only a pure hook's ports may share a result.
@@ -68,13 +68,20 @@ class Planner {
   }
 
   void add_to_call(const InsertionCommand& command, std::shared_ptr<CallHook> hook) {
-    const Node* node = command.point.kind == PointKind::kOperatorPre ? &points_.graph.at(command.point.address) : nullptr;
-    if (node == nullptr || node->outputs.size() != 1 || std::ranges::any_of(node->ports, &Port::written)) {
-      throw Error("commit", "a CallHook needs an operator_pre point of an operator that gives one tensor and writes none, which " + command.point.str() + " is not.");
+    const Node* node = command.point.kind == PointKind::kOperatorPre
+                           ? &points_.graph.at(command.point.address)
+                           : nullptr;
+    if (node == nullptr || node->outputs.size() != 1 ||
+        std::ranges::any_of(node->ports, &Port::written)) {
+      throw Error("commit",
+                  "a CallHook needs an operator_pre point of an operator that gives one tensor and "
+                  "writes none, which " +
+                      command.point.str() + " is not.");
     }
     if (hook->absorbed()) {
       const auto feed = std::ranges::find(node->edges, 0, &Edge::port);
-      if (std::ranges::count(node->edges, 0, &Edge::port) != 1 || points_.graph.uses(feed->producer).size() != 1) {
+      if (std::ranges::count(node->edges, 0, &Edge::port) != 1 ||
+          points_.graph.uses(feed->producer).size() != 1) {
         refuse_to_part(*node);
       }
       plan_.absorbing[feed->producer] = node->id;
@@ -126,7 +133,9 @@ class Planner {
 }  // namespace
 
 void refuse_to_part(const Node& absorbed) {
-  throw Error("Network", absorbed.address + " was folded into the operator before it, but on this path one of the two is used without the other. Record this input before folding.");
+  throw Error("Network", absorbed.address +
+                             " was folded into the operator before it, but on this path one of the "
+                             "two is used without the other. Record this input before folding.");
 }
 
 HookPlan::HookPlan(std::span<const InsertionCommand> commands, const Points& points)

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <netfold/runtime/hooks/call_hook.h>
 #include <netfold/runtime/hooks/detail/points.h>
 #include <netfold/runtime/hooks/detail/weight_cache.h>
-#include <netfold/runtime/hooks/call_hook.h>
 
 #include <atomic>
 #include <deque>

@@ -50,8 +50,6 @@ void check_operator(const Graph& graph, const InsertionPoint& point, std::string
   }
 }
 
-
-
 /// The last operators that were guessed to lie in the module, or else next to it.
 std::string nearest_operators(const Graph& graph, const Scope& module) {
   constexpr size_t kShown = 3;
@@ -118,20 +116,25 @@ std::vector<InsertionPoint> Points::list(const PointFilter& filter,
   };
   std::vector<InsertionPoint> points;
   const auto add = [&](PointKind kind, const std::string& address, int port, Shape shape = {}) {
-    if ((!filter.kind || filter.kind == kind) && (!filter.pattern || kind == PointKind::kOperatorPost)) {
+    if ((!filter.kind || filter.kind == kind) &&
+        (!filter.pattern || kind == PointKind::kOperatorPost)) {
       points.push_back({kind, address, port, std::move(shape)});
     }
   };
   std::vector<bool> matched(graph.size(), !filter.pattern);
-  for (const PatternMatch& match : filter.pattern ? filter.pattern->find(graph) : std::vector<PatternMatch>()) {
+  for (const PatternMatch& match :
+       filter.pattern ? filter.pattern->find(graph) : std::vector<PatternMatch>()) {
     matched[match.nodes.back()] = true;
   }
   for (const NodeId id : graph.order()) {
     const Node& node = graph[id];
-    if (matched[id] && wanted(node) && !(filter.outside_weighted_layers && tree.in_weighted_layer(node.scope)) && (!filter.metatype || is_a(node.metatype, *filter.metatype))) {
+    if (matched[id] && wanted(node) &&
+        !(filter.outside_weighted_layers && tree.in_weighted_layer(node.scope)) &&
+        (!filter.metatype || is_a(node.metatype, *filter.metatype))) {
       for (const PointKind kind : {PointKind::kOperatorPre, PointKind::kOperatorPost}) {
         for (const int port : ports_of(node, kind)) {
-          add(kind, node.address, port, kind == PointKind::kOperatorPre ? node.ports[port].shape : node.outputs[port].shape);
+          add(kind, node.address, port,
+              kind == PointKind::kOperatorPre ? node.ports[port].shape : node.outputs[port].shape);
         }
       }
     }

@@ -25,12 +25,14 @@ void refuse_change(const std::string& hook, const InsertionPoint& point, const S
 TransferPlan::TransferPlan(const Transfer& transfer, std::shared_ptr<const Snapshot> before,
                            const std::vector<HookInfo>& foreign)
     : transfer_(transfer), before_(std::move(before)) {
-  if (transfer.from.empty() || static_cast<bool>(transfer.change) != static_cast<bool>(transfer.undo)) {
+  if (transfer.from.empty() ||
+      static_cast<bool>(transfer.change) != static_cast<bool>(transfer.undo)) {
     throw Error(kFunction, "a transfer needs a module in `from`, and `undo` beside any `change`.");
   }
   const ModuleTree& tree = *before_->tree;
   for (const std::string& name : transfer.from) {
-    const Scope& scope = tree.modules()[tree.modules()[tree.module_named(name, kFunction)].canonical].scope;
+    const Scope& scope =
+        tree.modules()[tree.modules()[tree.module_named(name, kFunction)].canonical].scope;
     for (const Scope& other : sources_) {
       if (other.contains(scope) || scope.contains(other)) {
         throw Error(kFunction, "\"" + other.path() + "\" and \"" + name + "\" overlap.");
@@ -50,8 +52,10 @@ TransferPlan::TransferPlan(const Transfer& transfer, std::shared_ptr<const Snaps
 
 std::pair<Scope, int> TransferPlan::locate(const InsertionPoint& point) const {
   const auto source_of = [&](const Scope& scope) {
-    const auto found = std::ranges::find_if(sources_, [&](const Scope& each) { return each.contains(scope); });
-    return std::pair(scope, found == sources_.end() ? -1 : static_cast<int>(found - sources_.begin()));
+    const auto found =
+        std::ranges::find_if(sources_, [&](const Scope& each) { return each.contains(scope); });
+    return std::pair(scope,
+                     found == sources_.end() ? -1 : static_cast<int>(found - sources_.begin()));
   };
   const ModuleTree& tree = *before_->tree;
   if (point.on_operator()) {
@@ -75,12 +79,14 @@ std::pair<Scope, int> TransferPlan::locate(const InsertionPoint& point) const {
 bool TransferPlan::is_edge_of(const InsertionPoint& point, const Scope& module) const {
   const Graph& graph = before_->paths->graph;
   const bool pre = point.kind == PointKind::kOperatorPre;
-  const std::vector<Place> places = pre ? module_inputs(graph, {&module, 1}) : module_outputs(graph, {&module, 1});
+  const std::vector<Place> places =
+      pre ? module_inputs(graph, {&module, 1}) : module_outputs(graph, {&module, 1});
   return places.size() == 1 && places[0].is_port == pre && places[0].index == point.port &&
          graph[places[0].node].address == point.address;
 }
 
-TransferPlan::Fate TransferPlan::decide(const std::string& name, const InsertionPoint& point) const {
+TransferPlan::Fate TransferPlan::decide(const std::string& name,
+                                        const InsertionPoint& point) const {
   const auto [scope, source] = locate(point);
   if (source < 0) {
     return Fate::kStays;
@@ -100,9 +106,11 @@ TransferPlan::Fate TransferPlan::decide(const std::string& name, const Insertion
   const bool after = point.kind == PointKind::kModulePost || point.kind == PointKind::kOperatorPost;
   const bool at_edge = point.kind != PointKind::kWeight && (after ? last : first) &&
                        (point.on_module() ? scope == module : is_edge_of(point, module));
-  // While the model's code stays, so do its operators, and the weights of the module that takes over.
+  // While the model's code stays, so do its operators, and the weights of the module that takes
+  // over.
   const bool takes_over = first && module.path() == transfer_.to;
-  if (!transfer_.change && !point.on_module() && (at_edge || (takes_over && point.kind == PointKind::kWeight))) {
+  if (!transfer_.change && !point.on_module() &&
+      (at_edge || (takes_over && point.kind == PointKind::kWeight))) {
     return Fate::kStays;
   }
   if (!at_edge) {
@@ -117,7 +125,8 @@ InsertionPoint TransferPlan::same_place_inside(const InsertionCommand& command,
   const Scope& source = sources_[0];
   const ModuleTree& old_tree = *before_->tree;
   const Scope scope = locate(point).first;
-  const ModuleId module = after.tree.find_module(rebased(scope.path(), source.path(), transfer_.to));
+  const ModuleId module =
+      after.tree.find_module(rebased(scope.path(), source.path(), transfer_.to));
   if (module != kNoModule && point.on_module()) {
     return {point.kind, after.tree.modules()[module].scope.str()};
   }
@@ -126,16 +135,19 @@ InsertionPoint TransferPlan::same_place_inside(const InsertionCommand& command,
     const std::string name = rebased(point.address.substr(point.address.rfind('.') + 1), "", path);
     const WeightId weight = after.tree.find_weight(name);
     if (weight != kNoWeight && after.tree.weights()[weight].tensor.defined() &&
-        after.tree.weights()[weight].tensor.sizes() == old_tree.weights()[old_tree.find_weight(point.address)].tensor.sizes()) {
+        after.tree.weights()[weight].tensor.sizes() ==
+            old_tree.weights()[old_tree.find_weight(point.address)].tensor.sizes()) {
       return InsertionPoint::weight(name);
     }
   } else if (module != kNoModule) {
     const Node& old = before_->paths->graph.at(point.address);
-    const Node* node = after.graph.find(after.tree.modules()[module].scope.str() + old.address.substr(scope.str().size()));
+    const Node* node = after.graph.find(after.tree.modules()[module].scope.str() +
+                                        old.address.substr(scope.str().size()));
     const auto port = static_cast<size_t>(point.port);
     const bool pre = point.kind == PointKind::kOperatorPre;
     if (node != nullptr && port < (pre ? node->ports.size() : node->outputs.size()) &&
-        (pre ? node->ports[port].shape == old.ports[port].shape : node->outputs[port].shape == old.outputs[port].shape)) {
+        (pre ? node->ports[port].shape == old.ports[port].shape
+             : node->outputs[port].shape == old.outputs[port].shape)) {
       return {point.kind, node->address, point.port};
     }
   }
@@ -154,7 +166,8 @@ std::vector<InsertionCommand> TransferPlan::commands(const Points& after) const 
     if (fates_[i] == Fate::kMovesInside) {
       point = same_place_inside(command, after);
     } else if (fates_[i] != Fate::kStays) {
-      const PointKind edge = fates_[i] == Fate::kMovesToInputs ? PointKind::kModulePre : PointKind::kModulePost;
+      const PointKind edge =
+          fates_[i] == Fate::kMovesToInputs ? PointKind::kModulePre : PointKind::kModulePost;
       point = {point.on_module() ? point.kind : edge, transfer_.to};
     }
     point = after.resolve(point, kFunction);

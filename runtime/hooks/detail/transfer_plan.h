@@ -13,11 +13,13 @@ namespace netfold::detail {
 /// Where a transfer takes each hook.
 class TransferPlan {
  public:
-  /// Throws an Error if a hook refuses. `foreign` are the model's own hooks, which its front end moves.
+  /// Throws an Error if a hook refuses. `foreign` are the model's own hooks, which its front end
+  /// moves.
   TransferPlan(const Transfer& transfer, std::shared_ptr<const Snapshot> before,
                const std::vector<HookInfo>& foreign);
 
-  /// All commands, with their points in the changed model. Throws an Error if one has no place there.
+  /// All commands, with their points in the changed model. Throws an Error if one has no place
+  /// there.
   std::vector<InsertionCommand> commands(const Points& after) const;
 
  private:
