@@ -119,7 +119,7 @@ class Reader : public CallHook {
   Reader(Pair& pair, void (Pair::*read)(const OperatorCall&)) : pair_(pair), read_(read) {}
 
   at::Tensor rewrite(const c10::FunctionSchema& schema, std::span<c10::IValue> arguments) override {
-    (pair_.*read_)({schema, {arguments.data(), arguments.size()}, {}});
+    (pair_.*read_)({schema, c10::ArrayRef<c10::IValue>(arguments.data(), arguments.size()), {}});
     return {};
   }
 
