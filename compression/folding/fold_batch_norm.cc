@@ -1,3 +1,4 @@
+#include <ATen/ops/_unsafe_view.h>
 #include <c10/core/InferenceMode.h>
 #include <netfold/compression/folding/fold_batch_norm.h>
 #include <netfold/runtime/hooks/call_hook.h>
@@ -73,7 +74,10 @@ class Folded : public CallHook {
   at::Tensor rewrite(const c10::FunctionSchema& /*schema*/,
                      std::span<c10::IValue> arguments) override {
     const at::Tensor& input = arguments[0].toTensor();
-    return shift_.defined() ? input.add(along(shift_, 1, input)) : input;
+    // A tensor of its own, so that a second reader of the input shows; and no view for autograd,
+    // which would slow an in-place activation down.
+    return shift_.defined() ? input.add(along(shift_, 1, input))
+                            : at::_unsafe_view(input, input.sizes());
   }
   bool absorbed() const override { return true; }
   std::shared_ptr<Hook> copy() const override { return std::make_shared<Folded>(shift_); }

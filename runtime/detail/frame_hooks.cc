@@ -111,6 +111,12 @@ bool Frame::run_call_hooks(const Operator& op, NodeId node, c10::Stack& stack) {
       if (!arguments_.all().empty()) {
         inherit_outside(result, arguments_.all()[0].slot.tensor(), false);
       }
+      if (hook->absorbed()) {
+        // Whatever writes the result, a later reader of the input must still show as one.
+        TensorInfo input = arguments_.all()[0].info;
+        input.call = std::numeric_limits<int32_t>::max();
+        tensors_.add(arguments_.all()[0].slot.tensor(), input, true);
+      }
       torch::jit::drop(stack, op.argument_count);
       stack.emplace_back(std::move(result));
       return true;

@@ -121,7 +121,8 @@ TEST_F(Folding, RefusesAPathThatPartsTheTwo) {
   bool second_reader = false;
   model->body = [&](const Tensor& input) {
     const Tensor h = a(input);
-    return second_reader ? norm(h) + h : norm(h);
+    const Tensor y = norm(h).relu_();
+    return second_reader ? y + h : y;
   };
   auto net = wrap(model, x);
   fold_batch_norm(net);
