@@ -5,8 +5,7 @@ in training). The rows:
 
   traced forward      A forward through the wrapped model. Each side has one identity hook, on the
                       output, because NNCF does not trace a model that has none.
-  graph, one mode     netfold: all of `wrap`, on a model that raises as soon as it is called in
-                      train mode, so that only eval mode is recorded. NNCF: `build_graph`.
+  graph, one mode     netfold: all of `wrap` with `record_training=False`. NNCF: `build_graph`.
   wrap, both modes    All of `wrap`, against a plain eval forward plus a plain train forward.
   scripted forward    A wrapped TorchScript module, against that module.
   INT8, 100 samples   From the plain model to the quantized one, against 100 plain forwards. NNCF's
@@ -134,11 +133,6 @@ def medians(row: Row, budget: float, clock: Callable[[], float]) -> list[float]:
     return [statistics.median(side) for side in times]
 
 
-def refuse_training(module: nn.Module, _: object) -> None:
-    if module.training:
-        raise RuntimeError("this model runs in eval mode only")
-
-
 def tracing_rows(workload: Workload, nncf: Any) -> Iterator[Row]:
     model, x = workload.make().eval(), workload.inputs(1)
     net = netfold.wrap(model, x)
@@ -154,13 +148,12 @@ def tracing_rows(workload: Workload, nncf: Any) -> Iterator[Row]:
     plain = copy.deepcopy(model)
     yield Row("traced forward", lambda: plain(x), lambda: net(x), peer and (lambda: peer.model(x)))
 
-    with model.register_forward_pre_hook(refuse_training):
-        yield Row(
-            "graph, one mode",
-            lambda: plain(x),
-            lambda: netfold.wrap(model, x),
-            peer and peer.build_graph,
-        )
+    yield Row(
+        "graph, one mode",
+        lambda: plain(x),
+        lambda: netfold.wrap(model, x, record_training=False),
+        peer and peer.build_graph,
+    )
 
     def both_modes() -> None:
         plain.train()(x)

@@ -209,5 +209,5 @@ def test_backward_hooks_change_gradients_only():
 
     model, x = linears(lambda m, x: m.b(m.a(x))), torch.randn(3, 4)
     net = netfold.wrap(model, x)
-    install(net, Point.module_backward("a"), bend)
+    install(net, Point.module_backward("b"), bend)
     assert_like(net, by_hand, x)
