@@ -9,6 +9,9 @@
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/version.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 namespace netfold {
 namespace detail {
 namespace {
@@ -35,14 +38,18 @@ void refuse_symbolic_tracing() {
   }
 }
 
-/// The dispatcher has no stable ABI.
-void require_same_libtorch() {
+/// The dispatcher has no stable ABI. Under another LibTorch a program can crash before its first
+/// call of netfold, so this runs when the library is loaded, where nothing could catch an error.
+[[gnu::constructor(101)]] void require_same_libtorch() {
   const auto& options = caffe2::GetBuildOptions();
   const auto loaded = options.find("TORCH_VERSION");
   const std::string built = absl::StrCat(TORCH_VERSION_MAJOR, ".", TORCH_VERSION_MINOR, ".");
   if (loaded != options.end() && !loaded->second.empty() && !loaded->second.starts_with(built)) {
-    throw Error("netfold", "this build is for LibTorch " TORCH_VERSION ", but LibTorch " +
-                               loaded->second + " is loaded. Build netfold against that one.");
+    const std::string message = "[netfold] this build is for LibTorch " TORCH_VERSION
+                                ", but LibTorch " +
+                                loaded->second + " is loaded. Build netfold against that one.\n";
+    static_cast<void>(std::fputs(message.c_str(), stderr));
+    std::_Exit(EXIT_FAILURE);
   }
 }
 
@@ -82,7 +89,6 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
 void register_interceptor() {
   // Never unregistered: the dispatcher may be gone before this library's statics are.
   [[maybe_unused]] static const auto* const registration = [] {
-    require_same_libtorch();
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     if (dispatcher.hasBackendFallbackForDispatchKey(kKey)) {
       throw Error("TracingContext", std::string("another library has taken the dispatch key ") +
