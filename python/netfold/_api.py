@@ -14,6 +14,7 @@ from netfold import _C, _bound, _torch
 from netfold._containers import WrapInputs, to_form
 from netfold._model import Adapter
 from netfold._network import Network
+from netfold._state import modules_of
 
 ConfigSource = _C.Config | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -37,9 +38,13 @@ def _check_model(model: object) -> None:
         raise _C.Error(
             '[wrap] the model has a submodule "netfold", where a network keeps its hooks.'
         )
-    for name, tensor in (*model.named_parameters(), *model.named_buffers()):
-        if nn.parameter.is_lazy(tensor):
-            raise _C.Error(f"[wrap] {name} is not initialised yet. {_RUN_ONCE}")
+    for module in modules_of(model):
+        if (
+            isinstance(module, nn.modules.lazy.LazyModuleMixin)
+            and module.has_uninitialized_params()
+        ):
+            name = next(name for name, each in model.named_modules() if each is module)
+            raise _C.Error(f"[wrap] {name or 'the model'} is not initialised yet. {_RUN_ONCE}")
 
 
 def _check_examples(examples: object, function: str, name: str) -> None:

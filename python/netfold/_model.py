@@ -66,7 +66,7 @@ class Adapter:
         )
         self._switches_all = all(
             type(each).train is nn.Module.train and "train" not in vars(each)
-            for each in module.modules()
+            for each in modules_of(module)
         )
 
     def train(self, mode: bool) -> None:
@@ -85,8 +85,7 @@ class Adapter:
         saved = SavedState(self.module)
 
         def restore() -> None:
-            self.new_parameters += saved.new_parameters()
-            saved.restore()
+            self.new_parameters += saved.restore()
 
         return restore
 

@@ -2,8 +2,6 @@
 
 import random
 import sys
-from collections.abc import Callable
-from operator import is_
 from typing import Any
 
 import torch
@@ -33,49 +31,36 @@ class SavedState:
     generators of `random` and NumPy. Objects further down are not copied."""
 
     def __init__(self, root: nn.Module) -> None:
-        self._scripts: list[Callable[[], None]] = []
-        self._containers: list[tuple[Any, Any]] = []
-        self._tensors: list[tuple[torch.Tensor, int, torch.Tensor]] = []
-        self._members: list[tuple[Any, int]] = []
-        for module in modules_of(root):
-            if isinstance(module, torch.jit.ScriptModule):
-                self._scripts.append(_C.save_script_state(module._c))
-            else:
-                self._save(module)
+        self._modules = modules_of(root)
+        scripted = [each for each in self._modules if isinstance(each, torch.jit.ScriptModule)]
+        if scripted:
+            self._modules = [m for m in self._modules if not isinstance(m, torch.jit.ScriptModule)]
+        self._scripts = [_C.save_script_state(each._c) for each in scripted]
+        self._attributes = _C.SavedAttributes(self._modules, _BOOKKEEPING)
+        self._tensors = [
+            (tensor, tensor._version, tensor.detach().clone())
+            for tensor in self._attributes.tensors
+            if not tensor.is_inference()
+        ]
         self._random = random.getstate()
         self._numpy = sys.modules.get("numpy.random")
         self._numpy_state = self._numpy.get_state() if self._numpy else None
 
-    def _save(self, module: nn.Module) -> None:
-        attributes = vars(module)
-        self._containers.append((attributes, attributes.copy()))
-        self._members += [(each, len(each)) for each in (module._parameters, module._modules)]
-        for name in attributes.keys() - _BOOKKEEPING:
-            value = attributes[name]
-            if isinstance(value, dict):
-                self._containers.append((value, dict(value) if value else ()))
-            elif type(value) in (list, set):
-                self._containers.append((value, value.copy()))
-            elif type(value) is torch.Tensor and not value.is_inference():
-                self._tensors.append((value, value._version, value.detach().clone()))
+    def restore(self) -> list[str]:
+        """Returns the members that had been added, and are parameters or hold some.
 
-    def new_parameters(self) -> list[str]:
-        """The members that have been added since, and are parameters or hold some."""
-        return [
-            name
-            for members, count in self._members
-            if len(members) > count
-            for name, member in list(members.items())[count:]
-            if isinstance(member, nn.Parameter)
-            or (isinstance(member, nn.Module) and list(member.parameters()))
-        ]
-
-    def restore(self) -> None:
-        """May be called again after an interruption."""
-        for current, saved in self._containers:
-            if not _same_items(current, saved):
-                current.clear()
-                (current.extend if isinstance(current, list) else current.update)(saved)
+        May be called again after an interruption.
+        """
+        changes = self._attributes.changed()
+        members = {
+            id(each) for m in changes and self._modules for each in (m._parameters, m._modules)
+        }
+        added: list[str] = []
+        for container, items in changes:
+            if id(container) in members:
+                new = list(container.items())[len(items) // 2 :]
+                added += [name for name, member in new if _has_parameters(member)]
+            _refill(container, items)
         for tensor, version, values in self._tensors:
             if tensor._version != version:
                 tensor.data = values if tensor.shape != values.shape else tensor.data.copy_(values)
@@ -84,11 +69,22 @@ class SavedState:
         random.setstate(self._random)
         if self._numpy:
             self._numpy.set_state(self._numpy_state)
+        return added
 
 
-def _same_items(current: Any, saved: Any) -> bool:
-    if len(current) != len(saved):
-        return False
-    if saved and isinstance(current, dict):
-        return all(map(is_, current, saved)) and all(map(is_, current.values(), saved.values()))
-    return all(map(is_, current, saved))
+def _has_parameters(member: object) -> bool:
+    return isinstance(member, nn.Parameter) or (
+        isinstance(member, nn.Module) and bool(list(member.parameters()))
+    )
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    """A dict's items are its keys and values in turn."""
+    if isinstance(container, dict):
+        saved = dict(zip(items[::2], items[1::2], strict=True))
+        if list(container) != list(saved):
+            container.clear()
+        container.update(saved)
+    else:
+        container.clear()
+        (container.extend if isinstance(container, list) else container.update)(items)

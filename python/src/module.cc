@@ -56,4 +56,5 @@ PYBIND11_MODULE(_C, module) {
   bind_module_calls(module);
   bind_operators(module);
   bind_queries(module);
+  bind_saved_attributes(module);
 }

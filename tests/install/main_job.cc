@@ -22,12 +22,13 @@ int main() try {
   const torch::Tensor x = torch::randn({8, 16});
   auto net = netfold::wrap(model, {x});
   const int64_t macs = net.cost().macs;
-  netfold::compress(net,
-                    netfold::Config::parse(R"({"compression": {"algorithm": "quantization"}})"),
+  // Ranges that clip nothing leave only rounding errors.
+  netfold::compress(net, netfold::Config::parse(R"({"compression": {"algorithm": "quantization",
+                        "initializer": {"range": {"type": "min_max"}}}})"),
                     std::vector{x});
-  const auto error = (net(x) - model->forward(x)).abs().mean().item<float>();
+  const auto error = (net(x) - model->forward(x)).abs().max().item<float>();
   std::cout << macs << " MACs, INT8 error " << error << "\n";
-  return macs == 5120 && error > 0 && error < 0.05 ? 0 : 1;
+  return macs == 5120 && error > 0 && error < 0.03 ? 0 : 1;
 } catch (const netfold::Error& error) {
   std::cerr << error.what() << "\n";
   return 1;

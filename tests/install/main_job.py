@@ -18,11 +18,13 @@ assert {file.parent.name for file in installed} <= {"netfold", "lib", "__pycache
 torch.manual_seed(0)
 model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 4))
 x = torch.randn(8, 16)
+# Ranges that clip nothing leave only rounding errors.
+config = {"algorithm": "quantization", "initializer": {"range": {"type": "min_max"}}}
 
 for each in (model, torch.jit.script(model)):
     net = netfold.wrap(each, x)
     macs = net.cost().macs
-    netfold.compress(net, {"compression": {"algorithm": "quantization"}}, [x])
-    error = (net(x) - model(x)).abs().mean().item()
+    netfold.compress(net, {"compression": config}, [x])
+    error = (net(x) - model(x)).abs().max().item()
     print(f"torch {torch.__version__}: {macs} MACs, INT8 error {error:.4f}")
-    assert macs == 5120 and 0 < error < 0.05
+    assert macs == 5120 and 0 < error < 0.03
