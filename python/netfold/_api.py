@@ -38,13 +38,10 @@ def _check_model(model: object) -> None:
         raise _C.Error(
             '[wrap] the model has a submodule "netfold", where a network keeps its hooks.'
         )
-    for module in modules_of(model):
-        if (
-            isinstance(module, nn.modules.lazy.LazyModuleMixin)
-            and module.has_uninitialized_params()
-        ):
-            name = next(name for name, each in model.named_modules() if each is module)
-            raise _C.Error(f"[wrap] {name or 'the model'} is not initialised yet. {_RUN_ONCE}")
+    if any(isinstance(each, nn.modules.lazy.LazyModuleMixin) for each in modules_of(model)):
+        for name, tensor in (*model.named_parameters(), *model.named_buffers()):
+            if nn.parameter.is_lazy(tensor):
+                raise _C.Error(f"[wrap] {name} is not initialised yet. {_RUN_ONCE}")
 
 
 def _check_examples(examples: object, function: str, name: str) -> None:
