@@ -5,6 +5,7 @@ project(netfold VERSION 0.1.0 LANGUAGES CXX
 option(NETFOLD_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(NETFOLD_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(NETFOLD_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(NETFOLD_BUILD_TOOL "Build the command-line tool" ${PROJECT_IS_TOP_LEVEL})
 option(NETFOLD_BUILD_PYTHON "Build the Python extension (needs Python's torch)" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -35,10 +36,11 @@ netfold_add_layer(runtime PCH netfold_library_pch
 netfold_add_layer(compression PCH netfold_library_pch
   PUBLIC netfold_runtime
   PRIVATE netfold_abseil netfold_openmp nlohmann_json::nlohmann_json hwy::hwy indicators::indicators)
+add_subdirectory(cli)
 
 add_library(netfold INTERFACE)
 add_library(netfold::netfold ALIAS netfold)
-target_link_libraries(netfold INTERFACE netfold_compression)
+target_link_libraries(netfold INTERFACE netfold_compression netfold_report)
 netfold_expose(netfold.h)
 
 include(cmake/install.cmake)

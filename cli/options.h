@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace netfold::cli {
+
+enum class Format : uint8_t { kTable, kJson, kCsv, kDot, kPoints };
+
+/// The command line. A path that was not given is empty.
+struct Options {
+  std::filesystem::path model;
+  /// Shapes as they were typed, such as `1x16:long`.
+  std::vector<std::string> inputs;
+  std::filesystem::path config;
+  std::vector<std::filesystem::path> data;
+  /// 0 takes the leading size of the first input, or else 1.
+  int64_t batch_size = 0;
+  Format format = Format::kTable;
+  /// The levels of modules in the cost table.
+  int depth = 2;
+  /// Where the report and the compressed TorchScript file go.
+  std::filesystem::path report;
+  std::filesystem::path output;
+};
+
+}  // namespace netfold::cli
