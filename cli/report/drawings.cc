@@ -184,7 +184,7 @@ class Drawing {
 
   void add_box(size_t id, const std::string& label, const char* kind, bool loops, bool hooked) {
     absl::StrAppend(&dot_, "p", id, " [id=p", id, ", label=\"", label, "\", class=\"", kind,
-                    hooked ? " hooked" : "", loops ? " loop\", peripheries=2" : "\"", "];\n");
+                    hooked ? " hooked" : "", loops ? " loop" : "", "\"];\n");
   }
 
   /// Assigns the operators at and below `id` to the box.

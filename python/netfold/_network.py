@@ -6,6 +6,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
@@ -73,6 +74,10 @@ class Network(nn.Module):
     def cost(self) -> _C.CostReport:
         """Of one eval-mode forward on the first example."""
         return self._core.cost()
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Writes one self-contained HTML file about the cost, the graph and the hooks."""
+        self._core.report(path)
 
     @property
     def input_infos(self) -> list[_C.InputInfo]:

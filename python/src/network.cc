@@ -1,4 +1,5 @@
 #include <netfold/runtime/detail/frame.h>
+#include <pybind11/stl/filesystem.h>
 
 #include "common.h"
 #include "python_algorithm.h"
@@ -103,6 +104,7 @@ void bind_network(py::module_& module) {
       .def("graph", &Network::graph)
       .def("compressed_graph", &Network::compressed_graph, ReleaseGil())
       .def("cost", &Network::cost, ReleaseGil())
+      .def("report", &Network::report, ReleaseGil())
       .def("input_infos", &Network::input_infos)
       .def("dummy_forward", &Network::dummy_forward, ReleaseGil())
       .def("dry_run", on_example(&Network::dry_run))

@@ -28,7 +28,9 @@ function setUpGraph({ drawings, max_boxes, max_drawings }) {
       line.classList.toggle("mark", line.textContent.startsWith("◆"));
     }
     view.replaceChildren(picture);
-    view.scrollTo((view.scrollWidth - view.clientWidth) / 2, 0);
+    const start = picture.querySelector(".end, .node")?.getBoundingClientRect();
+    const centre = start ? start.x + start.width / 2 - picture.getBoundingClientRect().x : 0;
+    view.scrollTo(centre - view.clientWidth / 2, 0);
     showTrail(byId("graph-trail"), drawings, index, show);
   }
 

@@ -61,7 +61,7 @@ function setUpTreemap(modules) {
       `left: ${x}px; top: ${y}px; width: ${width}px; height: ${height}px;` +
       `background: hsl(${hue} 55% ${Math.min(74 + 6 * depth, 94)}%)`;
     if (width > 26 && height > TITLE_HEIGHT) {
-      const separator = nested || height < 2 * TITLE_HEIGHT ? "  " : "\n ";
+      const separator = nested || height < 2 * TITLE_HEIGHT ? ": " : "\n ";
       tile.append(name, separator, abbreviated(value));
     }
     tile.onclick = () => show(splits || own ? module.index : module.parent);
