@@ -23,7 +23,6 @@ struct Progress::Bar {
 Progress::Progress(const std::string& title, int64_t total)
     : bar_(isatty(STDERR_FILENO) != 0 ? std::make_unique<Bar>(title, total) : nullptr) {}
 
-// NOLINTNEXTLINE(bugprone-exception-escape): it only writes to standard error.
 Progress::~Progress() {
   if (bar_ && !bar_->bar.is_completed()) {
     bar_->bar.mark_as_completed();

@@ -14,10 +14,8 @@ namespace netfold {
 /// The arguments of one call of a model.
 struct Example {
   Example() = default;
-  // NOLINTNEXTLINE(google-explicit-constructor): a tensor is an example.
   Example(const at::Tensor& tensor) : args{tensor} {}
   Example(std::initializer_list<c10::IValue> args) : args(args) {}
-  // NOLINTNEXTLINE(google-explicit-constructor)
   Example(std::vector<c10::IValue> args) : args(std::move(args)) {}
 
   /// The length of the first tensor's leading dimension, or 1.
@@ -58,7 +56,6 @@ class Data {
   /// an lvalue must outlive this object.
   template <typename Range, typename Transform = std::identity>
     requires requires(Range& range) { range.begin() != range.end(); }
-  // NOLINTNEXTLINE(google-explicit-constructor,bugprone-forwarding-reference-overload)
   Data(Range&& range, Transform transform = {})
       : source_([held = std::make_shared<std::tuple<Range>>(std::forward<Range>(range)),
                  transform](const auto& visit) {

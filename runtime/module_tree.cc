@@ -1,3 +1,4 @@
+#include <absl/container/flat_hash_map.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/module_tree.h>
 
@@ -13,6 +14,14 @@ int32_t find_id(const Map& map, const Key& key) {
 }
 
 }  // namespace
+
+struct ModuleTree::ByAddress {
+  /// kNoModule for a module that has several paths.
+  absl::flat_hash_map<const void*, ModuleId> modules;
+  absl::flat_hash_map<const void*, WeightId> weights;
+};
+
+ModuleTree::ModuleTree() : by_address_(std::make_shared<ByAddress>()) {}
 
 ModuleTree ModuleTree::successor() const {
   ModuleTree next;
@@ -33,6 +42,7 @@ ModuleId ModuleTree::add_module(ModuleId parent, std::string class_name, std::st
   const Scope scope = above.child(std::move(class_name), std::move(field));
   auto& paths = modules_by_handle_[handle];
   paths.push_back(id);
+  by_address_->modules[handle] = paths.size() == 1 ? id : kNoModule;
   modules_.push_back({scope, handle, parent, paths.front(), false, {}});
   if (parent != kNoModule) {
     modules_[parent].has_children = true;
@@ -63,7 +73,7 @@ void ModuleTree::add_weight(ModuleId owner, const std::string& field, const at::
   weight.owners.push_back(owner);
   modules_[owner].weights.push_back(id);
   weights_by_name_[name] = id;
-  weights_by_tensor_.emplace(tensor.unsafeGetTensorImpl(), id);
+  by_address_->weights.emplace(tensor.unsafeGetTensorImpl(), id);
 }
 
 ModuleId ModuleTree::find_module(const std::string& name) const {
@@ -91,14 +101,15 @@ ModuleId ModuleTree::module_around(Scope scope) const {
 }
 
 ModuleId ModuleTree::resolve(const void* handle, const Scope& caller) const {
+  if (const ModuleId only = find_id(by_address_->modules, handle); only != kNoModule) {
+    return only;
+  }
   const auto found = modules_by_handle_.find(handle);
   if (found == modules_by_handle_.end()) {
     return kNoModule;
   }
   const std::vector<ModuleId>& paths = found->second;
-  if (paths.size() == 1) {
-    return paths.front();
-  }
+
   for (Scope above = caller; !above.empty(); above = above.parent()) {
     ModuleId nearest = kNoModule;
     for (const ModuleId path : paths) {
@@ -120,7 +131,7 @@ WeightId ModuleTree::find_weight(const std::string& name) const {
 }
 
 WeightId ModuleTree::weight_of(const at::Tensor& tensor) const {
-  return find_id(weights_by_tensor_, tensor.unsafeGetTensorImpl());
+  return find_id(by_address_->weights, tensor.unsafeGetTensorImpl());
 }
 
 WeightId ModuleTree::weight_aliased_by(const at::Tensor& tensor) const {

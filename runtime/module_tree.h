@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -46,7 +47,7 @@ struct WeightInfo {
 /// The modules, parameters and buffers of a model, whichever front end it comes from.
 class ModuleTree {
  public:
-  ModuleTree() = default;
+  ModuleTree();
   /// An empty tree in which weights will get the ids that their names have in this one.
   ModuleTree successor() const;
 
@@ -89,7 +90,9 @@ class ModuleTree {
   std::unordered_map<std::string, ModuleId> modules_by_name_;
   std::unordered_map<const void*, std::vector<ModuleId>> modules_by_handle_;
   std::unordered_map<std::string, WeightId> weights_by_name_;
-  std::unordered_map<const void*, WeightId> weights_by_tensor_;
+  /// What every call looks up, in flat tables: after a large operator each pointer is a cache miss.
+  struct ByAddress;
+  std::shared_ptr<ByAddress> by_address_;
 };
 
 }  // namespace netfold

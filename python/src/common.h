@@ -45,7 +45,7 @@ auto interruptible(const Function& function) {
     return function();
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) {
-      throw Interrupt{error};  // NOLINT(hicpp-exception-baseclass,bugprone-std-exception-baseclass)
+      throw Interrupt{error};
     }
     throw;
   }

@@ -13,7 +13,7 @@ void raise_error(py::handle type, const Error& error) {
     const std::string_view text = error.what();
     py::raise_from(cause, type.ptr(), std::string(text.substr(0, text.find("\n\nAt:\n"))).c_str());
     return;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): its text is in the message.
+  } catch (const std::exception&) {  // Its text is in the message.
   }
   py::set_error(type, error.what());
 }

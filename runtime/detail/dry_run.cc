@@ -72,7 +72,7 @@ bool record_example(Model& model, const std::shared_ptr<Tracer>& tracer, const E
     if (training_too) {
       dry_run(model, session, example, true);
     }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::exception&) {
     // Batch norm at batch 1, or a detector without targets. The first training forward records it.
   }
   return session.left_path;

@@ -26,7 +26,6 @@ UndoLog::UndoLog(const ModuleTree& tree) {
   }
 }
 
-// NOLINTNEXTLINE(bugprone-exception-escape): going on with a half-restored model would be worse.
 UndoLog::~UndoLog() {
   const SuspendTracing suspended;
   for (const Saved& saved : saved_) {

@@ -41,7 +41,7 @@ T convert_argument(const c10::IValue& value, size_t index) {
       // That leaves out views such as ArrayRef, which would have nothing to point at.
       return value.to<T>();
     }
-  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the next line says it better.
+  } catch (const c10::Error&) {  // The next line says it better.
   }
   throw Error("wrap", "argument " + std::to_string(index) + " of the example is " +
                           value.tagKind() + ", but forward takes " + c10::demangle_type<T>() +
