@@ -151,7 +151,7 @@ InputInfo parse_input(std::string_view text) {
       {"int", at::kInt},        {"int32", at::kInt},         {"int16", at::kShort},
       {"int8", at::kChar},      {"uint8", at::kByte},        {"bool", at::kBool}};
   const size_t colon = text.find(':');
-  const std::string_view dtype = colon == std::string_view::npos ? "float" : text.substr(colon + 1);
+  const std::string dtype(colon == std::string_view::npos ? "float" : text.substr(colon + 1));
   if (!dtypes.contains(dtype)) {
     const auto name = [](std::string* out, const auto& entry) { *out += entry.first; };
     throw Error("--input", absl::StrCat("\"", dtype, "\" is not a dtype. Use one of ",
@@ -160,8 +160,8 @@ InputInfo parse_input(std::string_view text) {
   InputInfo info{.dtype = dtypes.at(dtype)};
   // Ones are valid both as indices and as an attention mask.
   info.filler = at::isFloatingType(info.dtype) ? Filler::kRandom : Filler::kOnes;
-  if (const std::string_view shape = text.substr(0, colon); shape != "scalar") {
-    for (const std::string_view size : absl::StrSplit(shape, 'x')) {
+  if (const std::string shape(text.substr(0, colon)); shape != "scalar") {
+    for (const absl::string_view size : absl::StrSplit(shape, 'x')) {
       if (!absl::SimpleAtoi(size, &info.shape.emplace_back()) || info.shape.back() < 1) {
         throw Error("--input", absl::StrCat("\"", shape,
                                             "\" is not a shape. Join positive sizes "

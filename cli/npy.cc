@@ -16,7 +16,7 @@
 namespace netfold::cli {
 namespace {
 
-constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr absl::string_view kMagic = "\x93NUMPY";
 /// NumPy's own limits.
 constexpr uint64_t kMaxHeaderBytes = 10000;
 constexpr size_t kMaxDimensions = 64;
@@ -89,22 +89,22 @@ class NpyReader {
   }
 
   /// The header is a Python dictionary. This is its text from the key's value on.
-  std::string_view value_of(std::string_view key) const {
+  absl::string_view value_of(absl::string_view key) const {
     const std::string label = absl::StrCat("'", key, "':");
     const size_t at = header_.find(label);
     if (at == std::string::npos) {
       refuse(absl::StrCat("has no \"", key, "\" in its header"));
     }
-    return std::string_view(header_).substr(at + label.size());
+    return absl::string_view(header_).substr(at + label.size());
   }
 
   /// With whether its bytes are in the other order.
   std::pair<at::ScalarType, bool> element_type() const {
-    static const std::map<std::string_view, at::ScalarType> types = {
+    static const std::map<absl::string_view, at::ScalarType> types = {
         {"b1", at::kBool},  {"u1", at::kByte},  {"i1", at::kChar},
         {"i2", at::kShort}, {"i4", at::kInt},   {"i8", at::kLong},
         {"f2", at::kHalf},  {"f4", at::kFloat}, {"f8", at::kDouble}};
-    std::string_view text = value_of("descr");
+    absl::string_view text = value_of("descr");
     text = absl::ConsumePrefix(&text, "'") ? text.substr(0, text.find('\'')) : "structured";
     const bool has_order = text.find_first_of("<>|=") == 0;
     const auto found = types.find(text.substr(has_order ? 1 : 0));
@@ -116,7 +116,7 @@ class NpyReader {
   }
 
   bool is_fortran() const {
-    const std::string_view text = value_of("fortran_order");
+    const absl::string_view text = value_of("fortran_order");
     if (!text.starts_with("True") && !text.starts_with("False")) {
       refuse("has a fortran_order that is neither True nor False");
     }
@@ -124,12 +124,12 @@ class NpyReader {
   }
 
   std::vector<int64_t> shape() const {
-    std::string_view text = value_of("shape");
-    if (!absl::ConsumePrefix(&text, "(") || text.find(')') == std::string_view::npos) {
+    absl::string_view text = value_of("shape");
+    if (!absl::ConsumePrefix(&text, "(") || text.find(')') == absl::string_view::npos) {
       refuse("has a shape that is not a tuple");
     }
     std::vector<int64_t> sizes;
-    for (const std::string_view item :
+    for (const absl::string_view item :
          absl::StrSplit(text.substr(0, text.find(')')), ',', absl::SkipEmpty())) {
       if (!absl::SimpleAtoi(item, &sizes.emplace_back()) || sizes.back() < 0 ||
           sizes.size() > kMaxDimensions) {

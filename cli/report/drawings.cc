@@ -30,7 +30,7 @@ std::string label_text(const std::string& text) {
   return absl::StrReplaceAll(shown, {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
 }
 
-std::string counted(size_t count, std::string_view noun) {
+std::string counted(size_t count, const char* noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 

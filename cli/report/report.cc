@@ -61,8 +61,8 @@ void Network::report(const std::filesystem::path& path) const {
   // Without a literal `<`, no name can end the script element that holds the data.
   const std::string text = absl::StrReplaceAll(
       data.dump(-1, ' ', false, Json::error_handler_t::replace), {{"<", "\\u003c"}});
-  const std::string page =
-      absl::StrReplaceAll(detail::page_template(), {{detail::kDataMarker, text}});
+  const std::string page = absl::StrReplaceAll(std::string(detail::page_template()),
+                                               {{std::string(detail::kDataMarker), text}});
   file.write(page.data(), page.size());
   file.commit();
 }
