@@ -55,7 +55,7 @@ struct Timing {
 
 Timing alternate(const Job& plain, const Job& ours) {
   constexpr double kBudget = 2;
-  constexpr size_t kFewestRounds = 5;
+  constexpr size_t kFewestRounds = 11;
   plain();
   ours();
   std::vector<double> plain_times;

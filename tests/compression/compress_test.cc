@@ -192,6 +192,29 @@ TEST_F(CompressTest, PositionsBeyondTheCalibratedOnesKeepTheirAngles) {
   EXPECT_EQ(rows[0].note, "it multiplies positions or a mask");
 }
 
+struct ResidualImpl : torch::nn::Module {
+  Tensor forward(const Tensor& x) { return head(in_place ? conv(x).add_(x) : conv(x).add(x)); }
+  bool in_place = true;
+  torch::nn::Conv2d conv = register_module("conv", torch::nn::Conv2d(3, 3, 1));
+  torch::nn::Conv2d head = register_module("head", torch::nn::Conv2d(3, 2, 1));
+};
+
+TEST_F(CompressTest, AnInPlaceSumIsQuantizedLikeItsOutOfPlaceSpelling) {
+  const auto model = std::make_shared<ResidualImpl>();
+  const Tensor x = torch::randn({2, 3, 4, 4});
+  const auto outcome = [&](bool in_place) {
+    model->in_place = in_place;
+    auto net = wrap(model, {x});
+    compress(net, int8(), std::vector{x});
+    EXPECT_EQ(net.hooks().list().size(), 6);
+    const Tensor y = net(x);
+    return torch::cat(
+        {y.flatten(),
+         torch::autograd::grad({y.square().sum()}, {model->conv->weight})[0].flatten()});
+  };
+  EXPECT_TRUE(outcome(true).equal(outcome(false)));
+}
+
 TEST_F(CompressTest, CalibrationRecordsThePathsThatItMeets) {
   Branch model;
   const Tensor up = torch::rand({1, 4});

@@ -8,6 +8,24 @@ namespace {
 
 constexpr const char* kName = "quantization";
 
+/// A hook on a port that its operator writes, as in `out += identity`, costs two copies. Where
+/// nothing else reads that tensor, the quantizer goes on the producer's output instead.
+InsertionPoint point_for(const Graph& graph, const Placement& placement, PortId id) {
+  const Node& node = graph[id.node];
+  if (placement.ports.size() == 1 && node.ports[id.port].written &&
+      std::ranges::count(node.edges, id.port, &Edge::port) == 1) {
+    const Edge& edge = *std::ranges::find(node.edges, id.port, &Edge::port);
+    const Node& producer = graph[edge.producer];
+    const bool makes_new_tensor = producer.metatype == Metatype::kBatchNorm ||
+                                  is_a(producer.metatype, Metatype::kConvolution);
+
+    if (makes_new_tensor && graph.uses(producer.id).size() == 1) {
+      return InsertionPoint::operator_post(producer.address, edge.output);
+    }
+  }
+  return InsertionPoint::operator_pre(node.address, id.port);
+}
+
 class Quantization : public Algorithm {
  public:
   struct Installed {
@@ -62,8 +80,8 @@ class Builder : public AlgorithmBuilder {
       }
       const auto quantizer = std::make_shared<Quantizer>(placement.spec, *range, device);
       for (const auto& [node, port] : placement.ports) {
-        draft.register_insertion_command({InsertionPoint::operator_pre(graph[node].address, port),
-                                          quantizer, priority(), "quantizer"});
+        draft.register_insertion_command(
+            {point_for(graph, placement, {node, port}), quantizer, priority(), "quantizer"});
       }
       const auto& [node, port] = placement.ports[0];
       algorithm->installed.push_back(
