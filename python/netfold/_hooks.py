@@ -147,8 +147,8 @@ class Hooks:
         Args:
             sources: Dotted paths, in running order.
             to: A new module, which takes the first source's place in the model while the others
-                become identities; or the path of a module that the model has, which leaves the model
-                as it is.
+                become identities; or the path of a module that the model has, which leaves the
+                model as it is.
             kinds: The kinds of hook that move; the others are removed. By default, all.
             side_by_side: The sources are not a chain, so any hook on them refuses the change.
         """

@@ -113,7 +113,7 @@ class Network(nn.Module):
     # Queries.
 
     def find(self, pattern: _C.Pattern | str, *, fusable: bool = False) -> list[list[_C.Node]]:
-        """The pattern's matches. If `fusable`, only those whose inner values have no other reader."""
+        """The pattern's matches. If `fusable`, no inner value may have another reader."""
         matches = _C.find(self._core, _pattern(pattern), fusable)
         graph = self.graph
         return [graph._select(match) for match in matches]
@@ -136,7 +136,7 @@ class Network(nn.Module):
         ]
 
     def in_weighted_layer(self, name: str) -> bool:
-        """Whether an address, a scope or a path is or lies in a module with weights and no children."""
+        """Whether an address, scope or path lies in a module with weights and no children."""
         return _C.in_weighted_layer(self._core, name)
 
     def nodes_of(self, module: str) -> list[_C.Node]:

@@ -52,9 +52,8 @@ class SavedState:
         May be called again after an interruption.
         """
         changes = self._attributes.changed()
-        members = {
-            id(each) for m in changes and self._modules for each in (m._parameters, m._modules)
-        }
+        modules = self._modules if changes else []
+        members = {id(each) for m in modules for each in (m._parameters, m._modules)}
         added: list[str] = []
         for container, items in changes:
             if id(container) in members:

@@ -104,7 +104,7 @@ def test_it_quantizes_copies_and_loads_as_the_python_model(form):
     net = quantized(FORMS[form](model), x)
     assert_same(net.state_dict(), expected.state_dict())
     assert_same(copy.deepcopy(net)(x), expected(x))
-    assert_same(getattr(net.blocks, "1")(x), expected.blocks[1](x))
+    assert_same(net.get_submodule("blocks.1")(x), expected.get_submodule("blocks.1")(x))
     halved = {key: value / 2 for key, value in net.state_dict().items()}
     for each in (net, expected):
         each.load_state_dict(halved)
