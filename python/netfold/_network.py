@@ -231,8 +231,15 @@ class Network(nn.Module):
         first, _, rest = target.partition(".")
         if first == _HOOKS:
             return self._states.get_submodule(rest)
-        found: nn.Module = _bound.bind(self._core, self.wrapped.get_submodule(target))
-        return found if target else self
+        if not target:
+            return self
+        module: Any = self.wrapped
+        for field in target.split("."):  # TorchScript's own get_submodule only raises.
+            module = getattr(module, field)
+        if not isinstance(module, nn.Module):
+            raise AttributeError(f"`{target}` is not an nn.Module")
+        found: nn.Module = _bound.bind(self._core, module)
+        return found
 
     def __getattr__(self, name: str) -> Any:
         if "_core" not in vars(self) or name.startswith("__"):

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import torch
 from torch import nn
 
 from netfold import _C
@@ -42,6 +43,8 @@ class Replacement:
             raise _C.Error(
                 "[hooks.transfer] name submodules by their dotted paths to replace them."
             )
+        if isinstance(self._model, torch.jit.ScriptModule):
+            raise _C.Error("[hooks.transfer] a TorchScript module's submodules cannot be replaced.")
         old = [self._model.get_submodule(source) for source in self._sources]
         self._new.train(old[0].training)
         self._keep_attributes(old)
