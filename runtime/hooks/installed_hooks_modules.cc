@@ -101,9 +101,9 @@ void InstalledHooks::replace(const std::string& module, const std::string& name,
   state_->change_hooks(
       [&](const detail::Snapshot& snapshot, Commands& commands) {
         const Named named(snapshot, module, name, "hooks.replace");
-        const InsertionCommand old = named.first_in(commands, "hooks.replace");
+        InsertionCommand old = named.first_in(commands, "hooks.replace");
         std::erase_if(commands, named);
-        named.add_sides(commands, hook, old);
+        named.add_sides(commands, hook, std::move(old));
       },
       detach);
 }
