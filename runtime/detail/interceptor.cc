@@ -86,6 +86,12 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
   }
 }
 
+/// A worker may drop the last reference. With this one, the count that orders that after the
+/// forward's end is ours and not LibTorch's, so ThreadSanitizer can see it.
+std::shared_ptr<Frame> lend(const std::shared_ptr<Frame>& frame) {
+  return {frame.get(), [held = frame](Frame* /*frame*/) mutable { held.reset(); }};
+}
+
 void register_interceptor() {
   // Never unregistered: the dispatcher may be gone before this library's statics are.
   [[maybe_unused]] static const auto* const registration = [] {
@@ -136,7 +142,7 @@ std::shared_ptr<Frame> frame_around(const Tracer& tracer) {
 
 Activation::Activation(std::shared_ptr<Frame> frame)
     : frame_(std::move(frame)),
-      carrier_(frame_slot(), frame_),
+      carrier_(frame_slot(), lend(frame_)),
       was_included_(c10::impl::tls_is_dispatch_key_included(kKey)),
       was_excluded_(c10::impl::tls_is_dispatch_key_excluded(kKey)) {
   register_interceptor();
