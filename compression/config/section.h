@@ -31,6 +31,7 @@ class ConfigSection {
 
   /// A section without keys.
   ConfigSection() = default;
+  ConfigSection(std::shared_ptr<const detail::Json> object, std::string path);
 
   /// Where the section stands in its file, such as "compression[1].params".
   const std::string& path() const { return path_; }
@@ -77,12 +78,10 @@ class ConfigSection {
   /// This section as a map from names to objects, in the order of the file.
   std::vector<std::pair<std::string, ConfigSection>> entries() const;
 
+  /// The parsed object; null for a section without keys.
+  const detail::Json* json() const { return object_.get(); }
+
  private:
-  friend class Config;
-
-  /// `object` is null for a section without keys.
-  ConfigSection(std::shared_ptr<const detail::Json> object, std::string path);
-
   const detail::Json* find(std::string_view key) const;
   ConfigSection section_at(const detail::Json& value, std::string path) const;
   size_t choice_index(std::string_view key, const Names& choices) const;

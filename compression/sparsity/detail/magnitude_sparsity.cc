@@ -14,6 +14,7 @@ namespace {
 constexpr const char* kName = "magnitude_sparsity";
 
 struct Settings {
+  ConfigSection section;
   SparsitySchedule schedule;
   WeightImportance importance;
   /// Ranks the weights of all layers together.
@@ -25,7 +26,7 @@ Settings read_settings(const ConfigSection& section) {
   section.allow(AlgorithmSetup::keys({"params"}), SparsitySchedule::keys());
   params.allow({"weight_importance", "sparsity_level_setting_mode"},
                SparsitySchedule::params_keys());
-  return {SparsitySchedule(section),
+  return {section, SparsitySchedule(section),
           params.choice(
               "weight_importance", WeightImportance::kNormedAbs,
               {{"abs", WeightImportance::kAbs}, {"normed_abs", WeightImportance::kNormedAbs}}),
@@ -55,7 +56,7 @@ std::vector<WeightId> sparsifiable(const Network& net, const Reach& reach) {
   return weights;
 }
 
-class MagnitudeSparsity : public Algorithm {
+class MagnitudeSparsity : public Algorithm, public Savable {
  public:
   struct Layer {
     std::string name;
@@ -65,6 +66,30 @@ class MagnitudeSparsity : public Algorithm {
   MagnitudeSparsity(Settings settings, std::shared_ptr<Model> model, std::vector<Layer> layers)
       : settings_(std::move(settings)), model_(std::move(model)), layers_(std::move(layers)) {
     select(settings_.schedule.level(0));
+  }
+
+  MagnitudeSparsity(const Restored& saved, const Network& net)
+      : settings_(read_settings(saved.config("config"))),
+        model_(net.model()),
+        epoch_(saved.integer("epoch", {.min = -1})),
+        steps_(saved.integer("steps", {.min = 0})),
+        level_(saved.number("level", {.min = 0, .max = 1})) {
+    for (const Restored& layer : saved.children("layers")) {
+      layers_.push_back({layer.string("weight"), layer.hook<Mask>("mask")});
+    }
+  }
+
+  Saved saved() const override {
+    std::vector<Fields> layers;
+    for (const auto& [name, mask] : layers_) {
+      layers.push_back({{"weight", name}, {"mask", mask}});
+    }
+    return {kName,
+            {{"config", settings_.section},
+             {"layers", layers},
+             {"epoch", epoch_},
+             {"steps", steps_},
+             {"level", level_}}};
   }
 
   void epoch_step() override {
@@ -181,6 +206,10 @@ class Builder : public AlgorithmBuilder {
 
 std::shared_ptr<AlgorithmBuilder> make_magnitude_sparsity(const AlgorithmSetup& setup) {
   return std::make_shared<Builder>(setup);
+}
+
+std::shared_ptr<Algorithm> restore_magnitude_sparsity(const Restored& saved, const Network& net) {
+  return std::make_shared<MagnitudeSparsity>(saved, net);
 }
 
 }  // namespace netfold::detail

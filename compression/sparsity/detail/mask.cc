@@ -15,4 +15,8 @@ HookEffect Mask::effect() const {
 
 std::shared_ptr<Hook> Mask::copy() const { return std::make_shared<Mask>(mask_.clone()); }
 
+std::shared_ptr<Hook> Mask::restore(const Restored& saved) {
+  return std::make_shared<Mask>(saved.tensor("mask", at::kBool));
+}
+
 }  // namespace netfold::detail

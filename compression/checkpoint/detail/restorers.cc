@@ -1,0 +1,39 @@
+#include <netfold/compression/checkpoint/detail/restorers.h>
+#include <netfold/compression/config/detail/json.h>
+#include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
+#include <netfold/compression/sparsity/detail/mask.h>
+#include <netfold/graph/error.h>
+
+namespace netfold::detail {
+namespace {
+
+template <typename Restore>
+Restore restorer(const std::map<std::string_view, Restore>& table, const std::string& type) {
+  const auto found = table.find(type);
+  if (found == table.end()) {
+    throw Error("load", "this version of netfold does not know the type " + in_quotes(type) + ".");
+  }
+  return found->second;
+}
+
+}  // namespace
+
+// The names in these tables are part of the file format.
+
+std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& saved) {
+  static const std::map<std::string_view, std::shared_ptr<Hook> (*)(const Restored&)> kHooks = {
+      {"mask", &Mask::restore},
+  };
+  return restorer(kHooks, type)(saved);
+}
+
+std::shared_ptr<Algorithm> restore_algorithm(const std::string& type, const Restored& saved,
+                                             const Network& net) {
+  using Restore = std::shared_ptr<Algorithm> (*)(const Restored&, const Network&);
+  static const std::map<std::string_view, Restore> kAlgorithms = {
+      {"magnitude_sparsity", &restore_magnitude_sparsity},
+  };
+  return restorer(kAlgorithms, type)(saved, net);
+}
+
+}  // namespace netfold::detail
