@@ -43,6 +43,9 @@ class ScopeFilter {
   ScopeFilter() = default;
   ScopeFilter(const std::vector<std::string>& ignored, const std::vector<std::string>& targets);
 
+  const std::vector<Selector>& ignored() const { return ignored_; }
+  const std::vector<Selector>& targets() const { return targets_; }
+
   bool includes(const Node& node) const;
   /// Selector::require_match for every entry.
   void require_matches(std::span<const Node> nodes, std::span<const Scope> modules,

@@ -59,8 +59,11 @@ class Data {
   Data(Range&& range, Transform transform = {})
       : source_([held = std::make_shared<std::tuple<Range>>(std::forward<Range>(range)),
                  transform](const auto& visit) {
-          for (auto&& item : std::get<0>(*held)) {
-            if (!visit(Example(transform(item)))) {
+          auto& items = std::get<0>(*held);
+          bool wanted = true;
+          for (auto&& item : items) {
+            wanted = wanted && visit(Example(transform(item)));
+            if (!wanted && !must_finish(items)) {
               return;
             }
           }
@@ -70,6 +73,15 @@ class Data {
   void for_each(const std::function<bool(const Example&)>& visit) const { source_(visit); }
 
  private:
+  /// LibTorch's loader with workers refuses to begin again until it has been read to its end.
+  template <typename Range>
+  static bool must_finish(const Range& range) {
+    if constexpr (requires { range.options().workers; }) {
+      return range.options().workers > 0;
+    }
+    return false;
+  }
+
   Source source_;
 };
 

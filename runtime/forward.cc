@@ -1,10 +1,12 @@
 #include <netfold/runtime/detail/interceptor.h>
 #include <netfold/runtime/forward.h>
+#include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold {
 namespace {
 
-std::unique_ptr<detail::Activation> activate(detail::Session& session, ForwardOptions options) {
+std::unique_ptr<detail::Activation> activate(detail::Session& session,
+                                             const ForwardOptions& options) {
   return std::make_unique<detail::Activation>(
       std::make_shared<detail::Frame>(session, options, detail::frame_around(*session.tracer)));
 }
@@ -12,11 +14,12 @@ std::unique_ptr<detail::Activation> activate(detail::Session& session, ForwardOp
 }  // namespace
 
 Forward::Forward(detail::Session& session, ForwardOptions options)
-    : activation_(activate(session, options)) {}
+    : activation_(activate(session, options)), on_outputs_(std::move(options.on_outputs)) {}
 
 Forward::Forward(std::shared_ptr<detail::Tracer> tracer, ForwardOptions options)
     : own_session_(std::make_unique<detail::Session>(detail::Session{std::move(tracer)})),
-      activation_(activate(*own_session_, options)) {}
+      activation_(activate(*own_session_, options)),
+      on_outputs_(std::move(options.on_outputs)) {}
 
 Forward::~Forward() = default;
 
@@ -25,10 +28,23 @@ at::Tensor Forward::input(std::string_view name, const at::Tensor& tensor) {
 }
 
 at::Tensor Forward::output(std::string_view name, const at::Tensor& tensor) {
-  return tensor.defined() ? activation_->frame().output(name, tensor) : tensor;
+  if (!tensor.defined()) {
+    return tensor;
+  }
+  at::Tensor result = activation_->frame().output(name, tensor);
+  if (on_outputs_) {
+    outputs_.emplace_back(name, result);
+  }
+  return result;
 }
 
-void Forward::finish() { activation_->frame().finish(); }
+void Forward::finish() {
+  activation_->frame().finish();
+  if (on_outputs_) {
+    const SuspendTracing suspended;
+    on_outputs_(outputs_);
+  }
+}
 
 void Forward::rethrow_cause(const std::exception& error) {
   if (const std::exception_ptr failure = activation_->frame().exchange_failure(nullptr)) {

@@ -2,8 +2,11 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <string_view>
+#include <vector>
 
 namespace netfold {
 
@@ -13,11 +16,17 @@ class Tracer;
 struct Session;
 }  // namespace detail
 
+/// The tensors that a forward returns, each under the name of its place in the result.
+using Outputs = std::vector<std::pair<std::string, at::Tensor>>;
+using OutputListener = std::function<void(const Outputs&)>;
+
 struct ForwardOptions {
   /// The model is in train mode.
   bool training = false;
   /// It runs a method or a submodule, and not the model's forward.
   bool partial = false;
+  /// Called when the forward has finished.
+  OutputListener on_outputs = nullptr;
 };
 
 /// One traced call of a model on this thread; front ends use it, and users need not. Pass every
@@ -43,6 +52,8 @@ class Forward {
  private:
   std::unique_ptr<detail::Session> own_session_;
   std::unique_ptr<detail::Activation> activation_;
+  OutputListener on_outputs_;
+  Outputs outputs_;
 };
 
 }  // namespace netfold

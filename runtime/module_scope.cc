@@ -21,10 +21,16 @@ ModuleScope::~ModuleScope() {
   }
 }
 
-IterationScope::IterationScope(std::source_location loop) : entered_(is_tracing()) {
+IterationScope::IterationScope(std::string_view name) : IterationScope(name, 0) {}
+
+IterationScope::IterationScope(std::source_location loop)
+    : IterationScope(loop.file_name(), loop.line()) {}
+
+IterationScope::IterationScope(std::string_view name, uint32_t line) : entered_(is_tracing()) {
   for (auto* frame = detail::current_frame(); frame != nullptr; frame = frame->outer().get()) {
-    frame->enter_loop(
-        detail::mix(reinterpret_cast<uintptr_t>(loop.file_name()), loop.line(), loop.column()));
+    // The folder depends on where the code was built.
+    const size_t start = line == 0 ? 0 : name.rfind('/') + 1;
+    frame->enter_loop(detail::mix(detail::hash_text(name.substr(start)), line));
   }
 }
 

@@ -21,15 +21,19 @@ class ModuleScope {
 };
 
 /// Marks one pass of a loop, so that all passes are the same nodes. Put it first in the loop's
-/// body.
+/// body. A loop is known by its file's name and its line, or by `name`, which keeps checkpoints
+/// valid when the code moves.
 class IterationScope {
  public:
+  explicit IterationScope(std::string_view name);
   explicit IterationScope(std::source_location loop = std::source_location::current());
   IterationScope(const IterationScope&) = delete;
   IterationScope& operator=(const IterationScope&) = delete;
   ~IterationScope();
 
  private:
+  IterationScope(std::string_view name, uint32_t line);
+
   bool entered_;
 };
 

@@ -71,6 +71,7 @@ void ModuleTree::add_weight(ModuleId owner, const std::string& field, const at::
     weight.is_parameter = is_parameter;
   }
   weight.owners.push_back(owner);
+  weight.keys.push_back(name);
   modules_[owner].weights.push_back(id);
   weights_by_name_[name] = id;
   by_address_->weights.emplace(tensor.unsafeGetTensorImpl(), id);

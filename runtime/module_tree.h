@@ -42,6 +42,8 @@ struct WeightInfo {
   bool is_parameter = false;
   /// Several, if it is tied or its module is shared.
   std::vector<ModuleId> owners;
+  /// Its key in each of them.
+  std::vector<std::string> keys;
 };
 
 /// The modules, parameters and buffers of a model, whichever front end it comes from.

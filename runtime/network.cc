@@ -95,6 +95,7 @@ std::vector<InputInfo> Network::input_infos() const {
       return tensor;
     });
   };
+  require_example("input_infos");
   const Example& example = state_->examples.front();
   for (const c10::IValue& value : example.args) {
     add(value, "");
@@ -107,7 +108,18 @@ std::vector<InputInfo> Network::input_infos() const {
 
 const std::vector<Example>& Network::examples() const { return state_->examples; }
 
-void Network::dummy_forward() const { dry_run(state_->examples.front()); }
+void Network::require_example(std::string_view function) const {
+  if (examples().empty()) {
+    throw Error(function,
+                "the network was loaded from a file that could not describe its example. Give one "
+                "to net.record first.");
+  }
+}
+
+void Network::dummy_forward() const {
+  require_example("dummy_forward");
+  dry_run(state_->examples.front());
+}
 
 bool Network::dry_run(const Example& example) const {
   detail::Session session{tracer()};
@@ -129,13 +141,15 @@ std::string Network::explain(const Example& example) const {
 void Network::record(const Example& example) {
   const SuspendTracing suspended;
   if (detail::record_example(*state_->model, tracer(), example, state_->record_training,
-                             "record")) {
+                             "record") ||
+      examples().empty()) {
     state_->examples.push_back(state_->model->copy(example));
   }
   state_->announce_recording();
 }
 
 void Network::rebuild_graph() {
+  require_example("rebuild_graph");
   const SuspendTracing suspended;
   const auto last = state_->tracer->snapshot();
   state_->record_anew("rebuild_graph", [&](const detail::Points& points) {
@@ -229,8 +243,11 @@ Controller Network::commit() {
     state_->examples = draft.examples();
     state_->announce_recording();
   }
+  std::ranges::copy(algorithms, std::back_inserter(state_->algorithms));
   return Controller(std::move(algorithms));
 }
+
+const Controller::Algorithms& Network::algorithms() const { return state_->algorithms; }
 
 Network Network::fork() const {
   Network fork(std::make_shared<NetworkState>(state_->model, std::make_shared<Tracer>(*tracer()),
@@ -267,6 +284,35 @@ const std::shared_ptr<Model>& Network::model() const { return state_->model; }
 std::shared_ptr<Tracer> Network::tracer() const {
   state_->follow_model();
   return state_->tracer;
+}
+
+OutputListener Network::announce_forward(const Repeat& repeat) const {
+  const auto snapshot = state_->tracer->snapshot();
+  if (snapshot->plan->forwards.empty()) {
+    return nullptr;
+  }
+  const SuspendTracing suspended;
+  const auto rerun = [&](std::vector<InsertionCommand> hooks) {
+    detail::Session session{std::make_shared<Tracer>(*tracer())};
+    session.tracer->update([&](detail::Snapshot& next) {
+      next.commands = std::make_shared<std::vector<InsertionCommand>>(std::move(hooks));
+    });
+    Outputs outputs;
+    const OutputListener keep = [&](const Outputs& given) { outputs = given; };
+    detail::dry_run(*state_->model, session, [&] { repeat(session, {.on_outputs = keep}); }, false);
+    return outputs;
+  };
+  std::vector<OutputListener> listeners;
+  for (const auto& hook : snapshot->plan->forwards) {
+    if (OutputListener listener = hook->before_forward(rerun)) {
+      listeners.push_back(std::move(listener));
+    }
+  }
+  return [snapshot, listeners = std::move(listeners)](const Outputs& outputs) {
+    for (const OutputListener& listener : listeners) {
+      listener(outputs);
+    }
+  };
 }
 
 }  // namespace netfold

@@ -44,6 +44,7 @@ class Network {
  public:
   /// Records each example in eval and in train mode, and leaves the model as it was.
   Network(std::shared_ptr<Model> model, const Example& example, WrapOptions options);
+  explicit Network(std::shared_ptr<detail::NetworkState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<torch::nn::Module> ptr() const;
   torch::nn::Module* operator->() const { return ptr().get(); }
@@ -74,8 +75,10 @@ class Network {
 
   /// The tensors of the first example.
   std::vector<InputInfo> input_infos() const;
-  /// Every example that added a path.
+  /// Every example that added a path. A loaded network has stand-ins of their shapes, or none.
   const std::vector<Example>& examples() const;
+  /// Throws an Error from `function` if there is no example.
+  void require_example(std::string_view function) const;
   /// Runs the first example through the hooks, as dry_run does.
   void dummy_forward() const;
   /// Runs a copy of `example` in eval mode without gradients, and leaves the model as it was.
@@ -103,6 +106,8 @@ class Network {
   void register_algorithm(std::shared_ptr<AlgorithmBuilder> builder);
   /// Installs all that is queued or, if anything fails, nothing. The queue is empty either way.
   Controller commit();
+  /// Those of all commits so far. A fork and a copy start with none.
+  const Controller::Algorithms& algorithms() const;
   InstalledHooks hooks() const { return InstalledHooks(state_); }
 
   /// A network on the same model that starts with this one's graph and hooks and then goes its own
@@ -114,10 +119,12 @@ class Network {
   /// For front ends: the model, and what a Forward of it needs.
   const std::shared_ptr<Model>& model() const;
   std::shared_ptr<detail::Tracer> tracer() const;
+  /// Calls the model on copies of the arguments in hand, inside a Forward made of these two.
+  using Repeat = std::function<void(detail::Session&, ForwardOptions)>;
+  /// Runs the ForwardHooks before a whole forward, and gives its ForwardOptions::on_outputs.
+  OutputListener announce_forward(const Repeat& repeat) const;
 
  private:
-  explicit Network(std::shared_ptr<detail::NetworkState> state) : state_(std::move(state)) {}
-
   std::shared_ptr<detail::NetworkState> state_;
 };
 

@@ -14,6 +14,10 @@ class ModuleNetwork : public Network {
   ModuleNetwork(std::shared_ptr<Impl> module, const Example& example, WrapOptions options)
       : Network(adapt(module, options.forward_fn), example, options), module_(std::move(module)) {}
 
+  /// Gives a network on adapt(module), or a fork of one, its model's interface.
+  ModuleNetwork(Network network, std::shared_ptr<Impl> module)
+      : Network(std::move(network)), module_(std::move(module)) {}
+
   /// Takes the arguments, and gives the result, of the model's forward.
   template <typename... Args>
   auto operator()(Args&&... args) const {
@@ -34,11 +38,21 @@ class ModuleNetwork : public Network {
   }
   template <typename Function, typename... Args>
   auto call(ForwardOptions options, const Function& function, Args&&... args) const {
+    const auto run = [&, partial = options.partial](NumberedForward& forward,
+                                                    const TensorMap& copy) {
+      // Braces keep the order. What holds no tensor is passed on as it came.
+      std::tuple<Held<Args>...> held{hold(forward, args, partial, copy)...};
+      return forward.outputs_of([&] { return std::apply(function, held); });
+    };
     options.training = module_->is_training();
-    NumberedForward forward(tracer(), options);
-    // Braces keep the order. What holds no tensor is passed on as it came.
-    std::tuple<Held<Args>...> held{hold(forward, args, options.partial)...};
-    return forward.outputs_of([&] { return std::apply(function, held); });
+    if (!options.partial) {
+      options.on_outputs = announce_forward([&run](detail::Session& session, ForwardOptions again) {
+        NumberedForward forward(session, std::move(again));
+        run(forward, detail::tensor_copier());
+      });
+    }
+    NumberedForward forward(tracer(), std::move(options));
+    return run(forward, nullptr);
   }
 
   const std::shared_ptr<Impl>& module() const { return module_; }
@@ -46,19 +60,6 @@ class ModuleNetwork : public Network {
   /// The module with this scope or dotted path. Throws an Error if the model has none.
   std::shared_ptr<torch::nn::Module> module(const std::string& name) const {
     return detail::find_submodule(module_, *modules(), name);
-  }
-
- private:
-  template <typename T>
-  using Held = std::conditional_t<detail::holds_tensors<std::decay_t<T>>(), std::decay_t<T>, T&>;
-
-  template <typename T>
-  static Held<T> hold(NumberedForward& forward, T& value, bool partial) {
-    if constexpr (std::is_reference_v<Held<T>>) {
-      return value;
-    } else {
-      return partial ? value : forward.inputs(value);
-    }
   }
 
   static std::shared_ptr<Model> adapt(const std::shared_ptr<Impl>& module,
@@ -74,6 +75,23 @@ class ModuleNetwork : public Network {
                                 detail::call_forward(*module, forward, example);
                               }
                             });
+  }
+
+ private:
+  template <typename T>
+  using Held = std::conditional_t<detail::holds_tensors<std::decay_t<T>>(), std::decay_t<T>, T&>;
+
+  template <typename T>
+  static Held<T> hold(NumberedForward& forward, T& value, bool partial, const TensorMap& copy) {
+    if constexpr (std::is_reference_v<Held<T>>) {
+      return value;
+    } else {
+      Held<T> held = value;
+      if (copy) {
+        detail::map_in_place(held, copy);
+      }
+      return partial ? held : forward.inputs(std::move(held));
+    }
   }
 
   std::shared_ptr<Impl> module_;

@@ -23,22 +23,68 @@ jit::Stack bind_arguments(const jit::Module& module, const std::string& name, ji
   return inputs;
 }
 
+void add_names(const c10::IValue& value, const std::string& name, std::vector<std::string>& names) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    names.push_back(name);
+  } else if (value.isTuple() || value.isList()) {
+    const auto items =
+        value.isList() ? value.toListRef() : value.toTupleRef().elements().asArrayRef();
+    for (size_t index = 0; index < items.size(); ++index) {
+      add_names(items[index], absl::StrCat(name, ".", index), names);
+    }
+  } else if (value.isGenericDict()) {
+    for (const auto& item : value.toGenericDict()) {
+      add_names(
+          item.value(),
+          name + "." + (item.key().isString() ? item.key().toStringRef() : c10::str(item.key())),
+          names);
+    }
+  }
+}
+
+/// Passes the tensors in `value` through their input or output nodes. They have the names that
+/// Python gives them, so that a checkpoint serves both languages.
+c10::IValue pass(Forward& forward, decltype(&Forward::input) side, const c10::IValue& value,
+                 const std::string& name) {
+  std::vector<std::string> names;
+  add_names(value, name, names);
+  auto next = names.begin();
+  return detail::map_tensors(
+      value, [&](const at::Tensor& tensor) { return (forward.*side)(*next++, tensor); });
+}
+
+/// `first` is the position of the first of `values` among the arguments of the module's forward.
+jit::Stack pass_inputs(Forward& forward, const jit::Module& module, jit::Stack values,
+                       size_t first) {
+  const std::optional<jit::Method> method = module.find_method("forward");
+  const auto arguments = method ? std::span(method->function().getSchema().arguments())
+                                : std::span<const c10::Argument>();
+  for (c10::IValue& value : values) {
+    value = pass(forward, &Forward::input, value,
+                 first < arguments.size() ? arguments[first].name() : std::to_string(first - 1));
+    ++first;
+  }
+  return values;
+}
+
 template <typename Call>
-c10::IValue keeping_errors(NumberedForward& forward, const Call& call) {
+c10::IValue keeping_errors(Forward& forward, const Call& call) {
   try {
-    return forward.outputs_of(call);
+    c10::IValue result = pass(forward, &Forward::output, call(), "");
+    forward.finish();
+    return result;
   } catch (const std::exception& error) {
     forward.rethrow_cause(error);
     throw;
   }
 }
 
-c10::IValue run_forward(NumberedForward& forward, const jit::Module& module,
-                        const Example& example) {
+c10::IValue run_forward(Forward& forward, const jit::Module& module, const Example& example) {
   return keeping_errors(forward, [&] {
     return detail::run_script(
         module, "forward",
-        forward.inputs(bind_arguments(module, "forward", example.args, example.kwargs)));
+        pass_inputs(forward, module,
+                    bind_arguments(module, "forward", example.args, example.kwargs), 0));
   });
 }
 
@@ -70,13 +116,15 @@ class ScriptModel : public Model {
   void expose(torch::nn::Module& network) const override { expose_script(module_, network); }
 
   void run(detail::Session& session, const Example& example) override {
-    NumberedForward forward(session, {.training = is_training()});
+    Forward forward(session, {.training = is_training()});
     if (!forward_fn_) {
       run_forward(forward, module_, example);
       return;
     }
-    Example given = forward.inputs(example.args);
-    given.kwargs = forward.inputs(example.kwargs);
+    Example given = pass_inputs(forward, module_, example.args, 1);
+    for (const auto& [keyword, value] : example.kwargs) {
+      given.kwargs[keyword] = pass(forward, &Forward::input, value, keyword);
+    }
     keeping_errors(forward, [&] { return forward_fn_(given); });
   }
 
@@ -89,13 +137,21 @@ class ScriptModel : public Model {
 
 ScriptNetwork::ScriptNetwork(const jit::Module& module, const Example& example,
                              const WrapOptions& options)
-    : Network(std::make_shared<ScriptModel>(module, options.forward_fn), example, options),
-      module_(module) {}
+    : Network(adapt(module, options.forward_fn), example, options), module_(module) {}
+
+std::shared_ptr<Model> ScriptNetwork::adapt(const jit::Module& module,
+                                            decltype(WrapOptions::forward_fn) forward_fn) {
+  return std::make_shared<ScriptModel>(module, std::move(forward_fn));
+}
 
 c10::IValue ScriptNetwork::forward(std::vector<c10::IValue> inputs, const Kwargs& kwargs) const {
   Example example(std::move(inputs));
   example.kwargs = kwargs;
-  NumberedForward forward(tracer(), {.training = module_.is_training()});
+  OutputListener listener = announce_forward([&](detail::Session& session, ForwardOptions again) {
+    Forward forward(session, std::move(again));
+    run_forward(forward, module_, model()->copy(example));
+  });
+  Forward forward(tracer(), {.training = module_.is_training(), .on_outputs = std::move(listener)});
   return run_forward(forward, module_, example);
 }
 
@@ -112,7 +168,7 @@ c10::IValue ScriptNetwork::run_method(const std::string& name, std::vector<c10::
   for (const std::string& field : path) {
     owner = owner.attr(field).toModule();
   }
-  NumberedForward forward(tracer(), {.training = module_.is_training(), .partial = true});
+  Forward forward(tracer(), {.training = module_.is_training(), .partial = true});
   return keeping_errors(forward,
                         [&] { return call_script(owner, method, std::move(inputs), kwargs); });
 }

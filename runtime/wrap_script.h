@@ -12,6 +12,12 @@ class ScriptNetwork : public Network {
 
   ScriptNetwork(const torch::jit::Module& module, const Example& example,
                 const WrapOptions& options);
+  /// Gives a network on adapt(module), or a fork of one, its model's interface.
+  ScriptNetwork(Network network, const torch::jit::Module& module)
+      : Network(std::move(network)), module_(module) {}
+
+  static std::shared_ptr<Model> adapt(const torch::jit::Module& module,
+                                      decltype(WrapOptions::forward_fn) forward_fn);
 
   c10::IValue forward(std::vector<c10::IValue> inputs, const Kwargs& kwargs = {}) const;
   c10::IValue operator()(std::vector<c10::IValue> inputs, const Kwargs& kwargs = {}) const {

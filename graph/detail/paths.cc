@@ -178,11 +178,7 @@ class Merger {
     }
     paths_.transitions.emplace_back();
     visits_.emplace_back();
-    paths_.by_key[traced.key].push_back(id);
-    if (traced.anchor != 0) {
-      paths_.by_anchor[traced.anchor].push_back(id);
-      paths_.by_key_and_anchor[mix(traced.key, traced.anchor)].push_back(id);
-    }
+    paths_.index(id);
     return id;
   }
 
@@ -264,7 +260,7 @@ class Merger {
       }
       if (!known_source) {
         origins[port].push_back(origin);
-        insert_sorted(paths_.by_key_and_source[mix(traced.key, origin.source.bits())], id);
+        paths_.index(id, origin);
       }
       if (!known_producer && origin.producer.is_node()) {
         const TracedInput& seen = traced.inputs[i];
@@ -292,6 +288,19 @@ class Merger {
 };
 
 }  // namespace
+
+void Paths::index(NodeId node) {
+  const Identity& identity = identities[node];
+  by_key[identity.key].push_back(node);
+  if (identity.anchor != 0) {
+    by_anchor[identity.anchor].push_back(node);
+    by_key_and_anchor[mix(identity.key, identity.anchor)].push_back(node);
+  }
+}
+
+void Paths::index(NodeId node, const Origin& origin) {
+  insert_sorted(by_key_and_source[mix(identities[node].key, origin.source.bits())], node);
+}
 
 bool Paths::shapes_agree(const Node& node, const Call& call) const {
   const int32_t comparator = identities[node.id].comparator;

@@ -55,6 +55,10 @@ struct Paths {
   absl::flat_hash_map<uint64_t, NodeList> by_key_and_source;
   std::vector<Comparator> comparators;
 
+  /// Enter a node's identity, and one of its origins, in the indexes. Nodes come in order.
+  void index(NodeId node);
+  void index(NodeId node, const Origin& origin);
+
   /// False if the node has a comparator that tells `call` apart from it.
   bool shapes_agree(const Node& node, const Call& call) const;
 };

@@ -26,6 +26,13 @@ def to_form(example: Any) -> Form:
     return (example if type(example) is tuple else (example,)), {}
 
 
+def is_plain(form: Form) -> bool:
+    """True if each argument is a tensor, a number, a string or None."""
+    values = (*form[0], *form[1].values())
+    plain = (bool, int, float, str, type(None))
+    return all(isinstance(value, torch.Tensor) or type(value) in plain for value in values)
+
+
 def _parts(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, tuple | list):
         return dict(enumerate(value))

@@ -80,6 +80,13 @@ class Adapter:
         except NotImplementedError:  # An exported program has only the mode it was exported in.
             self.module.training = mode
 
+    def transient_weights(self) -> list[str]:
+        return [
+            f"{path}.{name}".removeprefix(".")
+            for path, module in self.module.named_modules(remove_duplicate=False)
+            for name in module._non_persistent_buffers_set
+        ]
+
     def save_state(self) -> Callable[[], None]:
         """Returns a function that puts back what a forward changes."""
         saved = SavedState(self.module)

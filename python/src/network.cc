@@ -77,6 +77,12 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   }
   // One further holder of the network's state is the pointer that is asked for here.
   const bool alone = net.ptr().use_count() == 2 && net.model().use_count() == 1;
+  for (const auto& algorithm : net.algorithms()) {
+    if (net.ptr().use_count() == 2 && algorithm.use_count() == 1) {
+      PyObject* held = held_by(*algorithm).ptr();
+      Py_VISIT(held);
+    }
+  }
   return alone ? model_of(net).traverse(visit, arg) : 0;
 }
 
@@ -91,8 +97,9 @@ void bind_network(py::module_& module) {
       .def(py::init(&make_network))
       .def("forward",
            [](const Network& net, const py::tuple& args, const py::dict& kwargs) {
+             OutputListener listener = model_of(net).announce(net, args, kwargs);
              detail::Session session{net.tracer()};
-             return model_of(net).forward(session, args, kwargs);
+             return model_of(net).forward(session, args, kwargs, std::move(listener));
            })
       .def("call_part",
            [](const Network& net, const py::object& function, const py::tuple& args,

@@ -18,6 +18,8 @@ class PythonAlgorithm : public Algorithm {
   void step() override { call<void>("step"); }
   void epoch_step() override { call<void>("epoch_step"); }
 
+  const py::object& object() const { return *algorithm_; }
+
  private:
   template <typename Result>
   Result call(const char* method) const {
@@ -58,6 +60,11 @@ class PythonBuilder : public AlgorithmBuilder {
 
 std::shared_ptr<AlgorithmBuilder> python_builder(py::object builder, py::object present) {
   return std::make_shared<PythonBuilder>(std::move(builder), std::move(present));
+}
+
+py::handle held_by(const Algorithm& algorithm) {
+  const auto* python = dynamic_cast<const PythonAlgorithm*>(&algorithm);
+  return python != nullptr ? py::handle(python->object()) : py::handle();
 }
 
 }  // namespace netfold::python

@@ -240,8 +240,26 @@ Example PythonModel::to_example(const py::object& form) const {
 
 Example PythonModel::copy(const Example& example) const {
   const py::gil_scoped_acquire gil;
-  const auto& form = *std::static_pointer_cast<py::object>(example.foreign);
+  const py::object form = example.foreign
+                              ? *std::static_pointer_cast<py::object>(example.foreign)
+                              : py::make_tuple(py::tuple(py::cast(example.args)), example.kwargs);
   return interruptible([&] { return to_example(adapter_->attr("copy_example")(form)); });
+}
+
+std::optional<Example> PythonModel::without_foreign(const Example& example) const {
+  const py::gil_scoped_acquire gil;
+  const auto& form = *std::static_pointer_cast<py::object>(example.foreign);
+  if (!helper("containers", "is_plain")(form).cast<bool>()) {
+    return std::nullopt;
+  }
+  Example plain(form[py::int_(0)].cast<std::vector<c10::IValue>>());
+  plain.kwargs = form[py::int_(1)].cast<std::map<std::string, c10::IValue>>();
+  return plain;
+}
+
+std::vector<std::string> PythonModel::transient_weights() const {
+  const py::gil_scoped_acquire gil;
+  return adapter_->attr("transient_weights")().cast<std::vector<std::string>>();
 }
 
 void PythonModel::run(detail::Session& session, const Example& example) {
@@ -257,8 +275,8 @@ void PythonModel::run(detail::Session& session, const Example& example) {
 }
 
 py::object PythonModel::forward(detail::Session& session, const py::tuple& args,
-                                const py::dict& kwargs) const {
-  Forward forward(session, {.training = is_training()});
+                                const py::dict& kwargs, OutputListener on_outputs) const {
+  Forward forward(session, {.training = is_training(), .on_outputs = std::move(on_outputs)});
   const py::object wrap_inputs = adapter_->attr("wrap_inputs");
   const NamedTensorMap input = std::bind_front(&Forward::input, &forward);
   py::tuple given(args.size());
@@ -275,6 +293,15 @@ py::object PythonModel::forward(detail::Session& session, const py::tuple& args,
       map_tensors(result, "", std::bind_front(&Forward::output, &forward), wrap_inputs);
   finish(forward);
   return output;
+}
+
+OutputListener PythonModel::announce(const Network& net, const py::tuple& args,
+                                     const py::dict& kwargs) const {
+  const auto repeat = [&](detail::Session& session, ForwardOptions options) {
+    const py::tuple form = adapter_->attr("copy_example")(py::make_tuple(args, kwargs));
+    forward(session, form[0], form[1], std::move(options.on_outputs));
+  };
+  return net.announce_forward(std::cref(repeat));
 }
 
 py::object PythonModel::call_part(detail::Session& session, const py::handle& function,

@@ -16,14 +16,19 @@ class PythonModel : public Model {
   void train(bool on) override;
   std::function<void()> save_state() override;
   Example copy(const Example& example) const override;
+  std::optional<Example> without_foreign(const Example& example) const override;
   void run(detail::Session& session, const Example& example) override;
   std::vector<HookInfo> own_hooks() const override;
+  std::vector<std::string> transient_weights() const override;
 
   /// `form` is a pair of positional and keyword arguments.
   Example to_example(const py::object& form) const;
 
   /// Calls the model as one forward.
-  py::object forward(detail::Session& session, const py::tuple& args, const py::dict& kwargs) const;
+  py::object forward(detail::Session& session, const py::tuple& args, const py::dict& kwargs,
+                     OutputListener on_outputs = nullptr) const;
+  /// Network::announce_forward, for these arguments.
+  OutputListener announce(const Network& net, const py::tuple& args, const py::dict& kwargs) const;
   /// Calls a method or a submodule. Each call of the model inside it is a forward of its own.
   py::object call_part(detail::Session& session, const py::handle& function, const py::tuple& args,
                        const py::dict& kwargs) const;

@@ -33,6 +33,10 @@ void rethrow_as_error(std::string_view function, const std::string& what, const 
 }
 
 void dry_run(Model& model, Session& session, const Example& example, bool training) {
+  dry_run(model, session, [&] { model.run(session, model.copy(example)); }, training);
+}
+
+void dry_run(Model& model, Session& session, absl::FunctionRef<void()> run, bool training) {
   const SuspendTracing suspended;
   const at::NoGradGuard no_grad;
   const auto snapshot = session.tracer->snapshot();
@@ -53,7 +57,7 @@ void dry_run(Model& model, Session& session, const Example& example, bool traini
       command.hook->train(training);
     }
   }
-  model.run(session, model.copy(example));
+  run();
 }
 
 bool record_example(Model& model, const std::shared_ptr<Tracer>& tracer, const Example& example,

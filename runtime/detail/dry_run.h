@@ -8,6 +8,8 @@ namespace netfold::detail {
 /// Runs a copy of `example` in the given mode without gradients. Weights, modes and random
 /// generators are put back afterwards, also when the model throws.
 void dry_run(Model& model, Session& session, const Example& example, bool training);
+/// The same for a call that `run` makes.
+void dry_run(Model& model, Session& session, absl::FunctionRef<void()> run, bool training);
 
 /// Adds the example's paths in eval mode and, if asked and the model does not throw there, in train
 /// mode. Returns false if they were all known. A failure in eval mode is an Error from `function`.

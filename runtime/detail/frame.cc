@@ -34,7 +34,7 @@ uint32_t picked_part(const TensorInfo& stack, const at::Tensor& picked, int64_t 
 
 }  // namespace
 
-Frame::Frame(Session& session, ForwardOptions options, std::shared_ptr<Frame> outer)
+Frame::Frame(Session& session, const ForwardOptions& options, std::shared_ptr<Frame> outer)
     : tracer_(session.tracer),
       snapshot_(snapshot_for(session)),
       outer_(std::move(outer)),
@@ -46,6 +46,11 @@ Frame::Frame(Session& session, ForwardOptions options, std::shared_ptr<Frame> ou
       hooks_(*snapshot_->plan, false) {
   if (session.records || (options.training && !options.partial && !snapshot_->training_recorded)) {
     recorder_.emplace(options.training, session.costed, snapshot_->guesses_scopes);
+  }
+  for (Hook* hook : snapshot_->plan->sampling) {
+    if (hook->is_training() != options.training) {
+      hook->train(options.training);
+    }
   }
   note_watchers();
 }
@@ -273,7 +278,8 @@ at::Tensor Frame::input(std::string_view name, const at::Tensor& tensor) {
   const Match found = matcher_.match(call);
   const TensorInfo info{matcher_.origin(call, found, 0), calls_++};
   at::Tensor result = tensor;
-  if (found.node != kNoNode && snapshot_->plan->guarded[found.node]) {
+  if (found.node != kNoNode && snapshot_->plan->guarded[found.node] &&
+      !snapshot_->plan->nodes[found.node].post.empty()) {
     const bool overwritten = snapshot_->paths->graph[found.node].outputs[0].overwritten;
     result =
         run_hooks(snapshot_->plan->nodes[found.node].post[0], tensor, info, {false, overwritten});
@@ -305,7 +311,8 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
   if (recorder_) {
     recorder_->boundary(call, *levels_[0].scope, tensor, &info);
   }
-  if (found.node == kNoNode || !snapshot_->plan->guarded[found.node]) {
+  if (found.node == kNoNode || !snapshot_->plan->guarded[found.node] ||
+      snapshot_->plan->nodes[found.node].pre.empty()) {
     return tensor;
   }
   return run_hooks(snapshot_->plan->nodes[found.node].pre[0], tensor, info, {});

@@ -45,7 +45,7 @@ struct Session {
 /// innermost to the worker threads that the forward starts, so every entry point takes a lock.
 class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Frame> {
  public:
-  Frame(Session& session, ForwardOptions options, std::shared_ptr<Frame> outer);
+  Frame(Session& session, const ForwardOptions& options, std::shared_ptr<Frame> outer);
   /// Repeats a stretch of an earlier frame, giving its calls the nodes that `script` lists.
   Frame(std::shared_ptr<Tracer> tracer, std::shared_ptr<const Snapshot> snapshot,
         std::shared_ptr<const Script> script, std::shared_ptr<Frame> outer);

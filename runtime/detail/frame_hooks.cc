@@ -135,7 +135,8 @@ void Frame::check_absorbed(const Call& call, const Match& match) const {
     }
   }
   const auto pair = plan.absorbed.find(match.node);
-  if (pair != plan.absorbed.end() && call.inputs[0].origin.producer.node != pair->second) {
+  if (pair != plan.absorbed.end() &&
+      (call.inputs.empty() || call.inputs[0].origin.producer.node != pair->second)) {
     refuse_to_part(graph[match.node]);
   }
 }

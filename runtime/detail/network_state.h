@@ -51,6 +51,7 @@ class NetworkState : public torch::nn::Module {
   std::shared_ptr<Tracer> tracer;
   ScopeFilter filter;
   std::vector<Example> examples;
+  Controller::Algorithms algorithms;
   bool record_training = true;
   std::function<void(const Graph&)> on_recorded;
   std::vector<InsertionCommand> queued_commands;

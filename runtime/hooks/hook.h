@@ -43,6 +43,9 @@ class Hook : public torch::nn::Module {
   /// buffers. It is then computed once for all the ports that share the hook and a tensor, and for
   /// a weight it is kept until one of those changes.
   virtual bool is_pure() const { return false; }
+  /// True if in train mode it also draws random numbers. It then takes each forward's mode, and a
+  /// pure one's result in training serves that forward only.
+  virtual bool samples_in_training() const { return false; }
   /// True if it has parameters or buffers for the network to own.
   virtual bool has_state() const { return !parameters().empty() || !buffers().empty(); }
   virtual HookEffect effect() const { return {}; }

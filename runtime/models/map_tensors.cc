@@ -2,6 +2,17 @@
 
 namespace netfold::detail {
 
+TensorMap tensor_copier() {
+  return
+      [copies = std::unordered_map<const void*, at::Tensor>()](const at::Tensor& tensor) mutable {
+        at::Tensor& copy = copies[tensor.unsafeGetTensorImpl()];
+        if (!copy.defined() && tensor.defined()) {
+          copy = tensor.detach().clone();
+        }
+        return copy;
+      };
+}
+
 c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
   if (value.isTensor()) {
     return value.toTensor().defined() ? c10::IValue(map(value.toTensor())) : value;

@@ -18,6 +18,10 @@ namespace detail {
 /// `value` with every tensor in it mapped. A container is rebuilt only if a tensor in it changes.
 c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map);
 
+/// Gives a copy of each tensor without its history. A tensor that is given twice stays one tensor:
+/// attention layers look at that.
+TensorMap tensor_copier();
+
 /// A type of the user's takes part by declaring, in its own namespace,
 /// `void wrap_inputs(Type& value, const netfold::TensorMap& map)`.
 template <typename T>

@@ -30,10 +30,14 @@ class Model {
 
   /// A copy that shares no tensor with `example`.
   virtual Example copy(const Example& example) const;
+  /// The example with nothing in `foreign`, if it can be put so. `copy` takes that form too.
+  virtual std::optional<Example> without_foreign(const Example& example) const { return example; }
   /// Calls the model inside a Forward of `session`, or inside several.
   virtual void run(detail::Session& session, const Example& example) = 0;
   /// The hooks that the front end itself has on its modules. Their points give dotted paths.
   virtual std::vector<HookInfo> own_hooks() const { return {}; }
+  /// The keys of buffers that are no part of the model's state.
+  virtual std::vector<std::string> transient_weights() const { return {}; }
   /// Registers its weights in `network` under their own keys.
   virtual void expose(torch::nn::Module& /*network*/) const {}
 };

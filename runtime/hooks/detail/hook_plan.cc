@@ -30,6 +30,12 @@ class Planner {
     const InsertionPoint& point = command.point;
     if (auto call = std::dynamic_pointer_cast<CallHook>(hook)) {
       add_to_call(command, std::move(call));
+    } else if (auto forward = std::dynamic_pointer_cast<ForwardHook>(hook)) {
+      if (point.kind != PointKind::kModulePre || points_.tree.find_module(point.address) != 0) {
+        throw Error("commit", "a ForwardHook needs the root's module_pre point, which " +
+                                  point.str() + " is not.");
+      }
+      plan_.forwards.push_back(std::move(forward));
     } else if (point.on_operator()) {
       const Place place{points_.graph.at(point.address).id, point.port,
                         point.kind == PointKind::kOperatorPre};
@@ -54,6 +60,9 @@ class Planner {
       site->name = command.name;
       site->index = static_cast<int32_t>(plan_.sites.size()) - 1;
       site->cache = hook->is_pure() ? std::make_unique<WeightCache>(*hook) : nullptr;
+      if (hook->samples_in_training()) {
+        plan_.sampling.push_back(hook.get());
+      }
     }
     ++site->uses;
     return site;

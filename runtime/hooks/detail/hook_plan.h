@@ -3,6 +3,7 @@
 #include <netfold/runtime/hooks/call_hook.h>
 #include <netfold/runtime/hooks/detail/points.h>
 #include <netfold/runtime/hooks/detail/weight_cache.h>
+#include <netfold/runtime/hooks/forward_hook.h>
 
 #include <atomic>
 #include <deque>
@@ -50,6 +51,9 @@ struct HookPlan {
   std::vector<NodeHooks> nodes;
   std::vector<Chain> weights;
   std::vector<ModuleHooks> modules;
+  std::vector<std::shared_ptr<ForwardHook>> forwards;
+  /// See Hook::samples_in_training.
+  std::vector<Hook*> sampling;
   /// True for the nodes that have hooks. It always has an entry for every node.
   std::vector<bool> guarded;
   /// Pairs each node that has taken over another's work with that one, and the reverse.

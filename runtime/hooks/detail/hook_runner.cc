@@ -38,8 +38,9 @@ at::Tensor HookRunner::run_site(const Site& site, const at::Tensor& tensor, cons
     if (!shared.weight.defined() || !same_view(shared.weight, tensor) ||
         shared.with_gradient != with_gradient ||
         shared.weight.requires_grad() != tensor.requires_grad()) {
-      shared.result = site.cache->needs_gradient(tensor) ? call(site, tensor, fate)
-                                                         : site.cache->apply(*site.hook, tensor);
+      const bool fresh = site.cache->needs_gradient(tensor) ||
+                         (site.hook->samples_in_training() && site.hook->is_training());
+      shared.result = fresh ? call(site, tensor, fate) : site.cache->apply(*site.hook, tensor);
       shared.weight = tensor;
       shared.activation.reset();
       shared.with_gradient = with_gradient;
