@@ -1,3 +1,4 @@
+#include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
 #include <netfold/compression/compress.h>
 #include <netfold/compression/quantization/detail/quantization.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
@@ -17,6 +18,9 @@ Controller compress(Network& net, const Config& config, const Data& data) {
                                     {{"quantization", &detail::make_quantization},
                                      {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
     builders.push_back(make({section, net, reach.narrowed(section, net), data}));
+  }
+  if (auto adaptation = detail::make_batch_norm_adaptation(config, data)) {
+    builders.push_back(std::move(adaptation));
   }
   for (auto& builder : builders) {
     net.register_algorithm(std::move(builder));

@@ -22,4 +22,11 @@ ConfigSection::Names AlgorithmSetup::keys(ConfigSection::Names more) {
   return more;
 }
 
+ConfigSection AlgorithmSetup::initializer(const ConfigSection& section,
+                                          const ConfigSection::Names& more) {
+  ConfigSection initializer = section.child("initializer");
+  initializer.allow({"batchnorm_adaptation"}, more);
+  return initializer;
+}
+
 }  // namespace netfold::detail

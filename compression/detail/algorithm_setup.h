@@ -29,6 +29,10 @@ struct AlgorithmSetup {
 
   /// The keys that every algorithm's section may have, and `more`.
   static ConfigSection::Names keys(ConfigSection::Names more);
+  /// The `initializer` of an algorithm's section, which may have `batchnorm_adaptation` and `more`.
+  /// An algorithm that allows the key calls this to check it; compress does the adaptation.
+  static ConfigSection initializer(const ConfigSection& section,
+                                   const ConfigSection::Names& more = {});
 };
 
 }  // namespace netfold::detail

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -141,13 +141,21 @@ def compress(
     if data is not None:
         _check_examples(data, "compress", "data")
     last_was_list = False
+    passes = 0
 
     def forms() -> Iterable[Any]:
-        nonlocal last_was_list
+        nonlocal last_was_list, passes
+        passes += 1
         for item in () if data is None else data:
             example = transform(item) if transform else item
             last_was_list = isinstance(example, list)
             yield to_form(example)
+        # An iterator goes on where the last pass stopped, which will do while it has samples.
+        if passes > 1 and isinstance(data, Iterator):
+            raise _C.Error(
+                "[compress] this configuration reads the data more than once, but data is an "
+                "iterator and has run out. Give a list or a data loader."
+            )
 
     try:
         with net._changing_hooks():

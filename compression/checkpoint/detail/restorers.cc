@@ -1,3 +1,4 @@
+#include <netfold/compression/adaptation/adapted_statistic.h>
 #include <netfold/compression/checkpoint/detail/restorers.h>
 #include <netfold/compression/config/detail/json.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
@@ -22,6 +23,7 @@ Restore restorer(const std::map<std::string_view, Restore>& table, const std::st
 
 std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& saved) {
   static const std::map<std::string_view, std::shared_ptr<Hook> (*)(const Restored&)> kHooks = {
+      {"adapted_statistic", &AdaptedStatistic::restore},
       {"mask", &Mask::restore},
   };
   return restorer(kHooks, type)(saved);

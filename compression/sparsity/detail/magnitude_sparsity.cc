@@ -23,7 +23,8 @@ struct Settings {
 
 Settings read_settings(const ConfigSection& section) {
   const ConfigSection params = section.child("params");
-  section.allow(AlgorithmSetup::keys({"params"}), SparsitySchedule::keys());
+  section.allow(AlgorithmSetup::keys({"params", "initializer"}), SparsitySchedule::keys());
+  AlgorithmSetup::initializer(section);
   params.allow({"weight_importance", "sparsity_level_setting_mode"},
                SparsitySchedule::params_keys());
   return {section, SparsitySchedule(section),
