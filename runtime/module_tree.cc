@@ -77,6 +77,13 @@ void ModuleTree::add_weight(ModuleId owner, const std::string& field, const at::
   by_address_->weights.emplace(tensor.unsafeGetTensorImpl(), id);
 }
 
+void ModuleTree::substitute(WeightId id, const at::Tensor& tensor) {
+  WeightInfo& weight = weights_.at(id);
+  weight.original = std::exchange(weight.tensor, tensor);
+  by_address_->weights.emplace(tensor.unsafeGetTensorImpl(), id);
+  has_substitutes_ = true;
+}
+
 ModuleId ModuleTree::find_module(const std::string& name) const {
   return find_id(modules_by_name_, name);
 }
@@ -139,12 +146,14 @@ WeightId ModuleTree::weight_aliased_by(const at::Tensor& tensor) const {
   if (!tensor.has_storage() || tensor.storage().use_count() == 1 || tensor.is_nested()) {
     return kNoWeight;
   }
+  // Weights may share one flat buffer, so the offset decides among them.
+  const auto lies_in = [&](const at::Tensor& weight) {
+    return weight.defined() && weight.has_storage() && weight.is_alias_of(tensor) &&
+           tensor.storage_offset() >= weight.storage_offset() &&
+           tensor.storage_offset() < weight.storage_offset() + weight.numel();
+  };
   for (WeightId id = 0; std::cmp_less(id, weights_.size()); ++id) {
-    const at::Tensor& weight = weights_[id].tensor;
-    // Weights may share one flat buffer, so the offset decides among them.
-    if (weight.defined() && weight.has_storage() && weight.is_alias_of(tensor) &&
-        tensor.storage_offset() >= weight.storage_offset() &&
-        tensor.storage_offset() < weight.storage_offset() + weight.numel()) {
+    if (lies_in(weights_[id].tensor) || lies_in(weights_[id].original)) {
       return id;
     }
   }

@@ -44,6 +44,8 @@ struct WeightInfo {
   std::vector<ModuleId> owners;
   /// Its key in each of them.
   std::vector<std::string> keys;
+  /// If defined, the model's code passes this tensor, and operators get `tensor` in its place.
+  at::Tensor original;
 };
 
 /// The modules, parameters and buffers of a model, whichever front end it comes from.
@@ -59,6 +61,10 @@ class ModuleTree {
   /// Passes over an undefined tensor.
   void add_weight(ModuleId owner, const std::string& field, const at::Tensor& tensor,
                   bool is_parameter);
+
+  /// Makes `tensor` the weight. The tensor that was it so far still leads to it.
+  void substitute(WeightId id, const at::Tensor& tensor);
+  bool has_substitutes() const { return has_substitutes_; }
 
   /// Adds a test of whether the model has replaced modules or tensors since it was described.
   void watch(std::function<bool()> changed) { watches_.push_back(std::move(changed)); }
@@ -89,6 +95,7 @@ class ModuleTree {
   std::vector<ModuleInfo> modules_;
   std::vector<WeightInfo> weights_;
   std::vector<std::function<bool()>> watches_;
+  bool has_substitutes_ = false;
   std::unordered_map<std::string, ModuleId> modules_by_name_;
   std::unordered_map<const void*, std::vector<ModuleId>> modules_by_handle_;
   std::unordered_map<std::string, WeightId> weights_by_name_;

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from netfold import _C, _containers
+from netfold import _C, _containers, _resized
 from netfold._state import SavedState, modules_of
 
 
@@ -79,6 +79,10 @@ class Adapter:
             self.module.train(mode)
         except NotImplementedError:  # An exported program has only the mode it was exported in.
             self.module.training = mode
+
+    def with_weights(self, weights: dict[str, torch.Tensor]) -> "Adapter":
+        module = _resized.copy_onto(self.module, weights)
+        return Adapter(module, self.forward_fn, self.wrap_inputs, self.on_recorded)
 
     def transient_weights(self) -> list[str]:
         return [

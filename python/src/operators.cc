@@ -28,7 +28,8 @@ void bind_operators(py::module_& module) {
       "register_operator",
       [](const std::string& name, std::string_view metatype,
          const std::map<std::string, int64_t>& weights, const std::vector<std::string>& activations,
-         const py::object& macs, const py::object& pointwise) {
+         const py::object& macs, const py::object& pointwise,
+         const std::optional<std::string>& channels) {
         OperatorInfo info{parse_metatype(metatype)};
         for (const auto& [argument, axis] : weights) {
           info.operands.push_back({argument, [axis](const OperatorCall&, size_t) { return axis; }});
@@ -39,11 +40,15 @@ void bind_operators(py::module_& module) {
         if (!macs.is_none() || !pointwise.is_none()) {
           info.work = work_from(macs, pointwise);
         }
+        if (channels) {
+          info.channels = channel_equation(*channels);
+        }
         register_operator(name, std::move(info));
       },
       py::arg("name"), py::arg("metatype") = "unknown", py::kw_only(),
       py::arg("weights") = py::dict(), py::arg("activations") = py::list(),
-      py::arg("macs") = py::none(), py::arg("pointwise_flops") = py::none());
+      py::arg("macs") = py::none(), py::arg("pointwise_flops") = py::none(),
+      py::arg("channels") = py::none());
 }
 
 }  // namespace netfold::python

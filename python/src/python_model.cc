@@ -268,10 +268,23 @@ void PythonModel::run(detail::Session& session, const Example& example) {
   const py::tuple args = form[py::int_(0)];
   const py::dict kwargs = form[py::int_(1)];
   const py::object driver = adapter_->attr("driver");
-  interruptible([&] {
+  const py::object result = interruptible([&] {
     return driver.is_none() ? forward(session, args, kwargs)
                             : call_part(session, driver, args, kwargs);
   });
+  if (session.observer != nullptr && !driver.is_none()) {
+    const NamedTensorMap show = [&](std::string_view /*name*/, const at::Tensor& tensor) {
+      session.observer->output(tensor);
+      return tensor;
+    };
+    map_tensors(result, "", show, adapter_->attr("wrap_inputs"));
+  }
+}
+
+std::shared_ptr<Model> PythonModel::with_weights(const Weights& weights) const {
+  const py::gil_scoped_acquire gil;
+  return std::make_shared<PythonModel>(
+      interruptible([&] { return adapter_->attr("with_weights")(weights); }));
 }
 
 py::object PythonModel::forward(detail::Session& session, const py::tuple& args,

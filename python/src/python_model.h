@@ -20,6 +20,9 @@ class PythonModel : public Model {
   void run(detail::Session& session, const Example& example) override;
   std::vector<HookInfo> own_hooks() const override;
   std::vector<std::string> transient_weights() const override;
+  std::shared_ptr<Model> with_weights(const Weights& weights) const override;
+
+  const py::object& adapter() const { return *adapter_; }
 
   /// `form` is a pair of positional and keyword arguments.
   Example to_example(const py::object& form) const;

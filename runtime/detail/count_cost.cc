@@ -63,15 +63,16 @@ class Counter {
   }
 
  private:
-  static HookEffect after(const Chain& chain, HookEffect effect) {
+  HookEffect after(const Chain& chain, HookEffect effect) {
     for (const Site* site : chain) {
       const HookEffect own = site->hook->effect();
+      work_shares_.insert(own.work_shares.begin(), own.work_shares.end());
       effect = {effect.density * own.density, own.bits ? own.bits : effect.bits};
     }
     return effect;
   }
 
-  HookEffect effect_at(const Node& node, size_t index) const {
+  HookEffect effect_at(const Node& node, size_t index) {
     const Port& port = node.ports[index];
     HookEffect effect = port.weight == kNoWeight ? HookEffect() : masks_[port.weight];
     if (plan_.guarded[node.id] && index < plan_.nodes[node.id].pre.size()) {
@@ -107,8 +108,10 @@ class Counter {
         activation_bits = std::max(activation_bits, bits);
       }
     }
+    const auto share = work_shares_.find(node.address);
     cost.effective_macs =
-        weights == 0 ? cost.macs : std::llround(static_cast<double>(cost.macs) * (kept / weights));
+        std::llround(static_cast<double>(cost.macs) * (weights == 0 ? 1 : kept / weights) *
+                     (share == work_shares_.end() ? 1 : share->second));
     cost.bit_operations = cost.effective_macs * (weight_bits == 0 ? activation_bits : weight_bits) *
                           (activation_bits == 0 ? weight_bits : activation_bits);
     return cost;
@@ -144,6 +147,7 @@ class Counter {
   std::vector<HookEffect> masks_;
   /// The widest form in which an operator reads each weight; 0 if none does.
   std::vector<int> stored_bits_;
+  absl::flat_hash_map<std::string, double> work_shares_;
 };
 
 }  // namespace

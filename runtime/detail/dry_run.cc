@@ -38,7 +38,7 @@ void dry_run(Model& model, Session& session, const Example& example, bool traini
 
 void dry_run(Model& model, Session& session, absl::FunctionRef<void()> run, bool training) {
   const SuspendTracing suspended;
-  const at::NoGradGuard no_grad;
+  const at::AutoGradMode grad_mode(session.gradients);
   const auto snapshot = session.tracer->snapshot();
   std::vector<std::shared_ptr<Hook>> switched;
   const auto restore = c10::make_scope_exit([&, restore_model = model.save_state()] {

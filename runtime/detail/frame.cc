@@ -64,7 +64,9 @@ Frame::Frame(std::shared_ptr<Tracer> tracer, std::shared_ptr<const Snapshot> sna
       levels_{root_level()},
       matcher_(*snapshot_->paths, {}),
       hooks_(*snapshot_->plan, true),
-      script_(std::move(script)) {}
+      script_(std::move(script)) {
+  note_watchers();
+}
 
 void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack) {
   const std::scoped_lock lock(mutex_);
@@ -92,6 +94,12 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   }
   for (const auto& script : open_scripts_) {
     script->push_back({&op, found.node});
+  }
+  if (watched_) {
+    resize_call(op, found.node, stack);
+  }
+  if (observer() != nullptr) {
+    observer()->before(op, found.node, arguments_, std::span(stack).last(op.argument_count));
   }
   if (recorder_) {
     recorder_->begin(op, call, arguments_, stack, open, tree());
@@ -129,6 +137,40 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
     dispatch_in_place(op, found.node, written, stack);
   }
   note_outputs(op, call, found, {index, first.unsafeGetTensorImpl(), offset}, written, stack);
+  if (observer() != nullptr) {
+    observer()->after(op, torch::jit::last(stack, op.result_count));
+  }
+}
+
+/// Gives a shrunk model's call the weights and the sizes that its code does not know of.
+void Frame::resize_call(const Operator& op, NodeId node, c10::Stack& stack) {
+  if (const auto& corrections = snapshot_->corrections) {
+    if (const auto found = corrections->find(node); found != corrections->end()) {
+      correct(found->second, op.handle.schema(), std::span(stack).last(op.argument_count));
+    }
+  }
+  if (!tree().has_substitutes()) {
+    return;
+  }
+  for (const Argument& argument : arguments_.all()) {
+    if (!argument.info.is_stored_weight()) {
+      continue;
+    }
+    const WeightInfo& weight = tree().weights()[argument.info.weight];
+    const at::Tensor& given = argument.slot.tensor();
+    if (!weight.original.defined() || storage_of(given) != storage_of(weight.original)) {
+      continue;
+    }
+    at::Tensor substitute = given.is_same(weight.original) || given.requires_grad()
+                                ? weight.tensor
+                                : weight.tensor.detach();
+    if (!same_view(given, weight.original)) {
+      // A view that was taken before the forward. Pruning leaves such a weight whole.
+      substitute = substitute.as_strided(given.sizes(), given.strides(),
+                                         given.storage_offset() - weight.original.storage_offset());
+    }
+    argument.slot.replace(std::move(substitute));
+  }
 }
 
 TensorInfo Frame::output_info(const Call& call, const Match& match, int32_t index,
@@ -277,12 +319,12 @@ at::Tensor Frame::input(std::string_view name, const at::Tensor& tensor) {
   const Call call = boundary_call(Metatype::kInput, name);
   const Match found = matcher_.match(call);
   const TensorInfo info{matcher_.origin(call, found, 0), calls_++};
-  at::Tensor result = tensor;
+  at::Tensor result = observer() != nullptr ? observer()->input(tensor) : tensor;
   if (found.node != kNoNode && snapshot_->plan->guarded[found.node] &&
       !snapshot_->plan->nodes[found.node].post.empty()) {
     const bool overwritten = snapshot_->paths->graph[found.node].outputs[0].overwritten;
     result =
-        run_hooks(snapshot_->plan->nodes[found.node].post[0], tensor, info, {false, overwritten});
+        run_hooks(snapshot_->plan->nodes[found.node].post[0], result, info, {false, overwritten});
   }
   if (recorder_) {
     recorder_->boundary(call, *levels_[0].scope, result, nullptr);
@@ -298,6 +340,9 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
   const SuspendTracing suspended;
   const std::scoped_lock lock(mutex_);
   severed_.check_read(tensor);
+  if (observer() != nullptr) {
+    observer()->output(tensor);
+  }
   if (partial_) {
     return tensor;  // A method's or a submodule's results are not the model's outputs.
   }
@@ -368,6 +413,8 @@ void Frame::finish() {
 void Frame::note_watchers() {
   watched_ =
       recorder_ || !open_scripts_.empty() || (session_ != nullptr && session_->dump != nullptr);
+  watched_ =
+      watched_ || observer() != nullptr || snapshot_->corrections || tree().has_substitutes();
 }
 
 void Frame::close() {

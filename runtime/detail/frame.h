@@ -4,6 +4,7 @@
 #include <absl/functional/function_ref.h>
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <netfold/graph/detail/matcher.h>
+#include <netfold/runtime/detail/call_observer.h>
 #include <netfold/runtime/detail/module_calls.h>
 #include <netfold/runtime/detail/tracer.h>
 #include <netfold/runtime/detail/undo_log.h>
@@ -36,6 +37,9 @@ struct Session {
   std::ostream* dump = nullptr;
   /// Set once a forward leaves the recorded paths.
   bool left_path = false;
+  CallObserver* observer = nullptr;
+  /// Lets a dry run build an autograd graph.
+  bool gradients = false;
 };
 
 /// One forward through one tracer: it matches calls to nodes, runs their hooks, and perhaps
@@ -117,6 +121,8 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
                    const void* first_argument);
   void note_write(const at::Tensor& tensor, const TensorInfo& info);
   void note_watchers();
+  CallObserver* observer() const { return session_ != nullptr ? session_->observer : nullptr; }
+  void resize_call(const Operator& op, NodeId node, c10::Stack& stack);
   void check_recording_agrees() const;
   [[noreturn]] void cannot_tell(std::string_view call, NodeId node) const;
 

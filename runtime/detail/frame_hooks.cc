@@ -251,6 +251,9 @@ at::Tensor Frame::run_module_hooks(Side side, const Chain& chain, const at::Tens
   at::Tensor result = run_hooks(chain, tensor, info, {true, true});
   if (!result.is_same(tensor)) {
     tensors_.add(result, info, false);
+    if (observer() != nullptr) {
+      observer()->replaced(tensor, result);
+    }
     if (side == Side::kInput) {
       // A module that works in place now writes the replacement, which its caller does not hold.
       severed_.add(tensor, false, result, levels().back().scope->str());

@@ -197,6 +197,11 @@ void NetworkState::change_hooks(
 void NetworkState::record_anew(
     std::string_view function,
     const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks) {
+  if (tracer->snapshot()->corrections) {
+    throw Error(function,
+                "a shrunk network cannot be recorded anew, because its sizes are corrected at the "
+                "recorded nodes. Do this before shrink.");
+  }
   const auto fresh = std::make_shared<Tracer>(
       tracer->options(), model->describe(tracer->snapshot()->tree->successor()),
       model->guesses_scopes());

@@ -27,7 +27,15 @@ void Tracer::update(const std::function<void(Snapshot&)>& change) {
   last = snapshot();
   auto next = std::make_shared<Snapshot>(*last);
   change(*next);
-  next->plan = std::make_shared<HookPlan>(*next->commands, next->points());
+  const auto plan = std::make_shared<HookPlan>(*next->commands, next->points());
+  if (next->corrections) {
+    // A correction must no more land on the wrong call than a hook.
+    plan->nodes.resize(plan->guarded.size());
+    for (const auto& [node, corrections] : *next->corrections) {
+      plan->guarded.at(node) = true;
+    }
+  }
+  next->plan = plan;
   const std::scoped_lock lock(mutex_);
   snapshot_ = std::move(next);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netfold/graph/detail/paths.h>
+#include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/recorder.h>
 #include <netfold/runtime/hooks/detail/hook_plan.h>
 #include <netfold/runtime/tracing_options.h>
@@ -20,6 +21,8 @@ struct Snapshot {
   std::shared_ptr<const HookPlan> plan;
   bool guesses_scopes = true;
   bool training_recorded = false;
+  /// Set for a shrunk model. They are part of the model, so they also hold where it runs bare.
+  std::shared_ptr<const Corrections> corrections;
 
   Points points() const { return {paths->graph, *tree, *seen, guesses_scopes}; }
 };

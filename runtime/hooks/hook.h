@@ -26,6 +26,9 @@ struct HookEffect {
   double density = 1;
   /// The width that it rounds values to.
   std::optional<int> bits = std::nullopt;
+  /// Nodes, by address, of whose multiply-adds it leaves only a share, beyond what the density of
+  /// their weights shows. That is attention with heads removed.
+  std::vector<std::pair<std::string, double>> work_shares = {};
 };
 
 /// Sees or replaces a tensor at an insertion point. Its own operators are not traced. The network

@@ -9,6 +9,9 @@
 
 namespace netfold {
 
+/// Parameters and buffers, by their first keys in the model's state.
+using Weights = std::map<std::string, at::Tensor>;
+
 /// What a Network needs from a front end: torch::nn, TorchScript or Python.
 class Model {
  public:
@@ -40,6 +43,8 @@ class Model {
   virtual std::vector<std::string> transient_weights() const { return {}; }
   /// Registers its weights in `network` under their own keys.
   virtual void expose(torch::nn::Module& /*network*/) const {}
+  /// A copy whose modules hold these tensors in place of its own; null if it cannot be copied.
+  virtual std::shared_ptr<Model> with_weights(const Weights& /*weights*/) const { return nullptr; }
 };
 
 /// Passes a C++ call's tensors through the input and output nodes, which it numbers in order.

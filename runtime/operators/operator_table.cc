@@ -1,6 +1,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/operators/detail/builtin.h>
+#include <netfold/runtime/operators/detail/channel_parts.h>
 #include <netfold/runtime/operators/detail/formulas.h>
 #include <netfold/runtime/operators/operator_table.h>
 
@@ -83,7 +84,9 @@ bool has_tag(const c10::FunctionSchema& schema, at::Tag tag) {
 struct InferredEntries {
   OperatorInfo view{.metatype = Metatype::kView, .work = detail::no_work};
   OperatorInfo view_copy{.metatype = Metatype::kMove, .work = detail::no_work};
-  OperatorInfo pointwise{.metatype = Metatype::kPointwise, .work = detail::per_output(1)};
+  OperatorInfo pointwise{.metatype = Metatype::kPointwise,
+                         .work = detail::per_output(1),
+                         .channels = detail::elementwise_channels};
   OperatorInfo factory{.metatype = Metatype::kFactory, .work = detail::no_work};
   OperatorInfo unknown;
 };

@@ -4,6 +4,7 @@
 #include <ATen/core/ivalue.h>
 #include <netfold/graph/metatype.h>
 #include <netfold/graph/work.h>
+#include <netfold/runtime/operators/channel_rule.h>
 
 #include <functional>
 #include <optional>
@@ -48,6 +49,8 @@ struct OperatorInfo {
   /// Optional: narrows `metatype` from the arguments, as for a depthwise convolution. The tracer
   /// itself narrows kProduct, because only it knows what is a weight.
   std::function<Metatype(const OperatorCall&)> subtype;
+  /// How the axes of its tensors hang together. Without a rule, pruning leaves them all whole.
+  ChannelRule channels;
 };
 
 /// The name that addresses use: "aten::add_" gives "add", "aten::__iand__" gives "__and__", and

@@ -27,6 +27,8 @@ OperatorEntries builtin_operators() {
   declare_arithmetic(entries);
   declare_spatial(entries);
   declare_movement(entries);
+  declare_layer_channels(entries);
+  declare_movement_channels(entries);
   return entries;
 }
 

@@ -28,6 +28,9 @@ void declare_arithmetic(OperatorEntries& entries);
 void declare_spatial(OperatorEntries& entries);
 /// Views, casts, copies, factories and queries.
 void declare_movement(OperatorEntries& entries);
+/// These add channel rules to the entries that the others have made.
+void declare_layer_channels(OperatorEntries& entries);
+void declare_movement_channels(OperatorEntries& entries);
 
 /// Every entry that netfold ships with.
 OperatorEntries builtin_operators();

@@ -4,11 +4,6 @@
 namespace netfold::detail {
 namespace {
 
-bool is_transposed(const OperatorCall& call) {
-  return is_true(call.argument("transposed")) ||
-         call.schema.name().find("transpose") != std::string::npos;
-}
-
 std::optional<int64_t> filter_axis(const OperatorCall& call, size_t /*element*/) {
   return is_transposed(call) ? 1 : 0;
 }

@@ -30,6 +30,11 @@ std::optional<int64_t> integer(const c10::IValue& value) {
 
 bool is_true(const c10::IValue& value) { return value.isBool() && value.toBool(); }
 
+bool is_transposed(const OperatorCall& call) {
+  return is_true(call.argument("transposed")) ||
+         call.schema.name().find("transpose") != std::string::npos;
+}
+
 int64_t trailing_elements(const at::Tensor& tensor, int64_t first) {
   return c10::multiply_integers(tensor.sizes().slice(std::min(first, tensor.dim())));
 }

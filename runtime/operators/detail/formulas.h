@@ -31,6 +31,9 @@ std::optional<int64_t> integer(const c10::IValue& value);
 /// True only for the boolean true, so that an absent argument is false.
 bool is_true(const c10::IValue& value);
 
+/// For a convolution, in any spelling.
+bool is_transposed(const OperatorCall& call);
+
 /// The product of the sizes from `first` on.
 int64_t trailing_elements(const at::Tensor& tensor, int64_t first);
 

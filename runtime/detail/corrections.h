@@ -1,0 +1,34 @@
+#pragma once
+
+#include <ATen/core/function_schema.h>
+#include <absl/container/flat_hash_map.h>
+#include <netfold/graph/node.h>
+
+#include <span>
+
+namespace netfold::detail {
+
+/// Puts right one integer that a model's code passes for tensors which have since become smaller.
+struct Correction {
+  std::string argument;
+  /// Its place in a list; -1 for an argument that is one integer.
+  int64_t element = -1;
+  /// Pairs of what the model was seen to pass and what the operator needs. Any other value is
+  /// scaled as the first was, since it can only be that one times a batch size or a length.
+  std::vector<std::pair<int64_t, int64_t>> values;
+};
+
+using Corrections = absl::flat_hash_map<NodeId, std::vector<Correction>>;
+
+/// One integer among a call's arguments, if the call has it.
+std::optional<int64_t> read_integer(const c10::FunctionSchema& schema,
+                                    std::span<const c10::IValue> arguments,
+                                    std::string_view argument, int64_t element);
+/// The call must have it. A list that the caller holds is left alone.
+void write_integer(const c10::FunctionSchema& schema, std::span<c10::IValue> arguments,
+                   std::string_view argument, int64_t element, int64_t value);
+
+void correct(const std::vector<Correction>& corrections, const c10::FunctionSchema& schema,
+             std::span<c10::IValue> arguments);
+
+}  // namespace netfold::detail
