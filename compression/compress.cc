@@ -1,6 +1,6 @@
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
 #include <netfold/compression/compress.h>
-#include <netfold/compression/quantization/detail/quantization.h>
+#include <netfold/compression/quantization/detail/builder.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/graph/error.h>
 

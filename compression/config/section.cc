@@ -105,6 +105,10 @@ std::string ConfigSection::path_of(std::string_view key) const {
 
 bool ConfigSection::has(std::string_view key) const { return find(key) != nullptr; }
 
+bool ConfigSection::has_object(std::string_view key) const {
+  return has(key) && find(key)->as<Json::Object>() != nullptr;
+}
+
 void ConfigSection::allow(const Names& keys, const Names& more_keys) const {
   if (!object_) {
     return;

@@ -38,6 +38,7 @@ class ConfigSection {
   std::string path_of(std::string_view key) const;
 
   bool has(std::string_view key) const;
+  bool has_object(std::string_view key) const;
 
   /// Refuses any key that is in neither list.
   void allow(const Names& keys, const Names& more_keys = {}) const;

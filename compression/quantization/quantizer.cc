@@ -8,33 +8,35 @@
 namespace netfold {
 namespace {
 
-Grid make_grid(const QuantizerSpec& spec, const Range& range) {
-  const bool negative = std::ranges::any_of(range.min, [](float value) { return value < 0; });
-  const int32_t half = 1 << (spec.bits - 1);
-  const float unit = 1 / static_cast<float>(half);
-  if (spec.is_signed.value_or(spec.symmetric && negative)) {
-    return {spec.narrow ? 1 - half : -half, half - 1, spec.axis, unit};
-  }
-  return {0, 2 * half - 1, spec.axis, unit};
-}
+float unit_of(int bits) { return 1 / static_cast<float>(1 << (bits - 1)); }
 
 }  // namespace
 
-Quantizer::Quantizer(const QuantizerSpec& spec, const Range& range, at::Device device)
-    : bits_(spec.bits), grid_(make_grid(spec, range)) {
-  const double low = grid_.low;
-  const double high = grid_.high;
+Levels::Levels(const QuantizerSpec& spec, bool negative, double min, double max) {
+  const int32_t half = 1 << (spec.bits - 1);
+  const bool is_signed = spec.is_signed.value_or(spec.symmetric && negative);
+  low = is_signed ? (spec.narrow ? 1 : 0) - half : 0;
+  high = is_signed ? half - 1 : 2 * half - 1;
+  min = std::min(min, 0.0);
+  max = std::max(max, 0.0);
+  step = spec.symmetric ? std::max(is_signed ? -min : 0, max) / high : (max - min) / (high - low);
+  // Any step is exact for zeros. This one lets a dead channel wake up in training.
+  step = step < kSmallestScale ? 1.0 / high : step;
+  zero_point = spec.symmetric ? 0 : low + std::nearbyint(-min / step);
+}
+
+Quantizer::Quantizer(const QuantizerSpec& spec, const Range& range, at::Device device,
+                     const at::Tensor& smoothing)
+    : bits_(spec.bits) {
+  const bool negative = range.has_negative();
+  const Levels any(spec, negative, 0, 0);
+  grid_ = {any.low, any.high, spec.axis, unit_of(bits_), smoothing};
   std::vector<float> ranges;
   std::vector<float> zero_points;
   for (size_t channel = 0; channel < range.min.size(); ++channel) {
-    const double min = std::min(range.min[channel], 0.0F);
-    const double max = std::max(range.max[channel], 0.0F);
-    double step =
-        spec.symmetric ? std::max(low < 0 ? -min : 0, max) / high : (max - min) / (high - low);
-    // Any step is exact for zeros. This one lets a dead channel wake up in training.
-    step = step < kSmallestScale ? 1 / high : step;
-    ranges.push_back(static_cast<float>(step / grid_.unit));
-    zero_points.push_back(static_cast<float>(low + std::nearbyint(-min / step)));
+    const Levels levels(spec, negative, range.min[channel], range.max[channel]);
+    ranges.push_back(static_cast<float>(levels.step / grid_.unit));
+    zero_points.push_back(static_cast<float>(levels.zero_point));
   }
   const c10::InferenceMode trainable(false);
   own(at::tensor(ranges).to(device),
@@ -52,6 +54,37 @@ void Quantizer::own(const at::Tensor& range, const at::Tensor& zero_point) {
   if (zero_point.defined()) {
     zero_point_ = register_parameter("zero_point", zero_point);
   }
+  if (grid_.smoothing.defined()) {
+    grid_.smoothing =
+        register_buffer("smoothing", grid_.smoothing.to(range.options(), false, true));
+  }
+}
+
+Saved Quantizer::saved() const {
+  return {"quantizer",
+          {{"bits", int64_t{bits_}},
+           {"low", int64_t{grid_.low}},
+           {"high", int64_t{grid_.high}},
+           {"axis", grid_.axis}}};
+}
+
+std::shared_ptr<Hook> Quantizer::restore(const Restored& saved) {
+  const auto bits = static_cast<int>(saved.integer("bits", {.min = 2, .max = 8}));
+  const double count = 1 << bits;
+  const auto low = static_cast<int32_t>(saved.integer("low", {.min = -count / 2, .max = 0}));
+  const auto high = static_cast<int32_t>(saved.integer("high", {.min = 1, .max = low + count - 1}));
+  const Grid grid{low, high,
+                  saved.has("axis") ? std::optional(saved.integer("axis")) : std::nullopt,
+                  unit_of(bits), saved.optional_tensor("smoothing", at::kFloat)};
+  const at::Tensor range = saved.tensor("range", at::kFloat);
+  const at::Tensor zero_point = saved.optional_tensor("zero_point", at::kFloat);
+  if (range.dim() != 1 || (!grid.axis && range.numel() != 1)) {
+    saved.fail("range", "must have one value, or one for each channel of an axis");
+  }
+  if (zero_point.defined() && zero_point.sizes() != range.sizes()) {
+    saved.fail("zero_point", "must have the shape of the range");
+  }
+  return std::shared_ptr<Hook>(new Quantizer(bits, grid, range, zero_point));
 }
 
 std::shared_ptr<Hook> Quantizer::copy() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netfold/compression/checkpoint/restored.h>
 #include <netfold/compression/exact_hook.h>
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
 
@@ -11,6 +12,10 @@ namespace netfold {
 struct Range {
   std::vector<float> min;
   std::vector<float> max;
+
+  bool has_negative() const {
+    return std::ranges::any_of(min, [](float value) { return value < 0; });
+  }
 };
 
 /// How a tensor is rounded.
@@ -28,24 +33,44 @@ struct QuantizerSpec {
   bool operator==(const QuantizerSpec&) const = default;
 };
 
+/// The integers and their step for one range.
+struct Levels {
+  /// `negative` says whether any channel of the tensor has negative values.
+  Levels(const QuantizerSpec& spec, bool negative, double min, double max);
+
+  double lowest() const { return (low - zero_point) * step; }
+  double highest() const { return (high - zero_point) * step; }
+
+  int32_t low;
+  int32_t high;
+  double step;
+  double zero_point;
+};
+
 /// Rounds a tensor as an integer runtime would. Its parameters are `range`, which is the step times
 /// 2^(bits - 1), and for an asymmetric one `zero_point`. Both learn as in LSQ.
-class Quantizer : public ExactHook {
+class Quantizer : public ExactHook, public Savable {
  public:
-  /// The range is widened to hold zero.
-  Quantizer(const QuantizerSpec& spec, const Range& range, at::Device device = at::kCPU);
+  /// The range is widened to hold zero. With `smoothing`, it is that of the tensor divided by those
+  /// factors: see Grid::smoothing.
+  Quantizer(const QuantizerSpec& spec, const Range& range, at::Device device = at::kCPU,
+            const at::Tensor& smoothing = {});
+  static std::shared_ptr<Hook> restore(const Restored& saved);
 
   at::Tensor forward(const at::Tensor& tensor) override {
     return fake_quantize(tensor, range_, zero_point_, grid_);
   }
   HookEffect effect() const override { return {1, bits_}; }
   std::shared_ptr<Hook> copy() const override;
+  Saved saved() const override;
 
   int bits() const { return bits_; }
   const Grid& grid() const { return grid_; }
   /// The step and the zero point that are in use, as ONNX's QuantizeLinear takes them.
   at::Tensor scale() const;
   at::Tensor zero_point() const;
+  /// Undefined, or the factors f of forward(x) = round(x / f) * f. They broadcast against x.
+  const at::Tensor& smoothing() const { return grid_.smoothing; }
 
  private:
   Quantizer(int bits, const Grid& grid, const at::Tensor& range, const at::Tensor& zero_point);

@@ -19,7 +19,11 @@ Config algorithm(const std::string& name, const std::string& keys = "") {
   return Config::parse(R"({"compression": {"algorithm": ")" + name + '"' +
                        (keys.empty() ? "" : ",") + keys + "}}");
 }
-Config int8(const std::string& keys = "") { return algorithm("quantization", keys); }
+/// Rounding alone.
+Config int8(const std::string& keys = "") {
+  return algorithm("quantization",
+                   R"("bias_correction": false)" + (keys.empty() ? "" : "," + keys));
+}
 const std::string kMinMax = R"("initializer": {"range": {"type": "min_max"}})";
 
 std::vector<std::string> hooked(const Network& net) {
@@ -348,7 +352,8 @@ TEST_F(CompressTest, MasksComeBeforeQuantizersWhateverTheOrderInTheFile) {
   const Tensor x = torch::randn({1, 3, 3, 3});
   auto net = wrap(model, {x});
   const Controller controller = compress(net, Config::parse(R"({"compression": [
-      {"algorithm": "quantization"}, {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5}]})"),
+      {"algorithm": "quantization", "bias_correction": false, "initializer": {"range": {"type": "min_max"}}},
+      {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5}]})"),
                                          std::vector{x});
   const Tensor masked = model->weight * (model->weight.abs() > model->weight.abs().median());
   EXPECT_TRUE(

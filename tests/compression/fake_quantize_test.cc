@@ -176,6 +176,36 @@ TEST(FakeQuantize, AppliesTheUnitAsTheReferenceDoes) {
   });
 }
 
+TEST(FakeQuantize, SmoothsAsDividingAndMultiplyingDoes) {
+  test::for_each_kernel_case([](const at::Tensor& x, std::optional<int64_t> axis) {
+    for (int64_t along = 0; along < x.dim(); ++along) {
+      std::vector<int64_t> shape(x.dim() - along, 1);
+      shape[0] = x.size(along);
+      // Powers of two scale exactly.
+      const auto factors = torch::randint(0, 3, shape).exp2();
+      const int64_t channels = axis ? x.size(*axis) : 1;
+      const auto scale = torch::rand({channels}) * 0.5 + 0.1;
+      const auto zero = torch::rand({channels}) * 15;
+      const Grid grid{0, 15, axis, 1, factors};
+      const Quantize by_hand = [](const auto& x, const auto& scale, const auto& zero,
+                                  const Grid& grid) {
+        const Grid plain{grid.low, grid.high, grid.axis};
+        return (fake_quantize_reference(x.to(at::kFloat) / grid.smoothing, scale, zero, plain) *
+                grid.smoothing)
+            .to(x.scalar_type());
+      };
+      EXPECT_TRUE(same(fake_quantize(x, scale, zero, grid), by_hand(x, scale, zero, grid)));
+
+      const auto grad = torch::randn(x.sizes(), x.options());
+      const auto actual = gradients(&fake_quantize, x, scale, zero, grid, grad);
+      const auto expected = gradients(by_hand, x, scale, zero, grid, grad);
+      EXPECT_TRUE(same(actual[0], expected[0]));
+      EXPECT_TRUE(torch::allclose(actual[1], expected[1], 1e-4, 1e-4));
+      EXPECT_TRUE(torch::allclose(actual[2], expected[2], 1e-4, 1e-4));
+    }
+  });
+}
+
 TEST(FakeQuantize, MatchesTheReferenceOnEvery16BitValue) {
   const auto bits = torch::arange(-32768, 32768, at::kInt).to(at::kShort);
   test::for_each_instruction_set([&] {

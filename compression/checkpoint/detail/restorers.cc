@@ -1,6 +1,8 @@
 #include <netfold/compression/adaptation/adapted_statistic.h>
 #include <netfold/compression/checkpoint/detail/restorers.h>
 #include <netfold/compression/config/detail/json.h>
+#include <netfold/compression/quantization/detail/bias_correction.h>
+#include <netfold/compression/quantization/detail/quantization.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/mask.h>
 #include <netfold/graph/error.h>
@@ -25,6 +27,9 @@ std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& save
   static const std::map<std::string_view, std::shared_ptr<Hook> (*)(const Restored&)> kHooks = {
       {"adapted_statistic", &AdaptedStatistic::restore},
       {"mask", &Mask::restore},
+      {"quantizer", &Quantizer::restore},
+      {"bias_shift", &BiasShift::restore},
+      {"bias_supply", &BiasSupply::restore},
   };
   return restorer(kHooks, type)(saved);
 }
@@ -33,6 +38,7 @@ std::shared_ptr<Algorithm> restore_algorithm(const std::string& type, const Rest
                                              const Network& net) {
   using Restore = std::shared_ptr<Algorithm> (*)(const Restored&, const Network&);
   static const std::map<std::string_view, Restore> kAlgorithms = {
+      {"quantization", &Quantization::restore},
       {"magnitude_sparsity", &restore_magnitude_sparsity},
   };
   return restorer(kAlgorithms, type)(saved, net);

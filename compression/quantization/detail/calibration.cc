@@ -9,126 +9,64 @@
 namespace netfold::detail {
 namespace {
 
-/// The forward in progress.
-struct Batch {
-  int64_t first_sample = 0;
-  int64_t samples = 1;
-};
-
-/// Stands where a quantizer will. It is pure as far as the network can tell, which has it called
-/// once for all its ports.
-class Observer : public Hook {
+class Calibrator {
  public:
-  Observer(Placement placement, const RangeOptions& options, const Graph& graph, const Batch& batch)
-      : placement(std::move(placement)),
-        estimator(options, this->placement.spec.axis),
-        batch_(batch) {
-    for (const PortId& port : this->placement.ports) {
-      if (required_by_.empty() && !is_optional(graph[port.node])) {
-        required_by_ = graph[port.node].address;
-      }
-    }
-  }
-
-  bool is_pure() const override { return true; }
-
-  at::Tensor forward(const at::Tensor& tensor) override {
-    if (placement.is_weight && !estimator.empty()) {
-      return {};
-    }
-    device = tensor.device();
-    if (!estimator.observe(tensor, placement.is_weight ? 1 : batch_.samples)) {
-      reads_infinity = true;
-      if (!required_by_.empty()) {
-        refuse(tensor);
-      }
-    }
-    return {};
-  }
-
-  Placement placement;
-  RangeEstimator estimator;
-  at::Device device = at::kCPU;
-  bool reads_infinity = false;
-
- private:
-  [[noreturn]] void refuse(const at::Tensor& tensor) const {
-    const char* what = tensor.isnan().any().item<bool>() ? "NaN" : "infinity";
-    if (placement.is_weight) {
-      throw Error("compress", absl::StrCat("the weight of ", required_by_, " holds ", what, "."));
-    }
-    std::string sample = absl::StrCat("sample ", batch_.first_sample);
-    if (tensor.dim() > 1 && tensor.size(0) == batch_.samples) {
-      const at::Tensor finite = tensor.isfinite().flatten(1).all(1).to(at::kInt);
-      sample = absl::StrCat("sample ", batch_.first_sample + finite.argmin().item<int64_t>());
-    } else if (batch_.samples > 1) {
-      sample = absl::StrCat("the batch that starts at ", sample);
-    }
-    throw Error("compress",
-                absl::StrCat("in the calibration data, ", sample, " (counting from 0) brings ",
-                             what, " to ", required_by_, "."));
-  }
-
-  const Batch& batch_;
-  /// The first node among its ports that cannot stay in float.
-  std::string required_by_;
-};
-
-class Calibration {
- public:
-  Calibration(Network& net, const QuantizationSettings& settings)
+  Calibrator(Network& net, const QuantizationSettings& settings)
       : net_(net), settings_(settings), probe_(net.fork()) {
     plan();
   }
 
-  bool needs_data() const {
-    return std::ranges::any_of(observers_,
-                               [](const auto& each) { return !each->placement.is_weight; });
-  }
+  bool needs_data() const { return !placed_.activations.empty(); }
   int64_t samples() const { return batch_.first_sample; }
 
   void observe(const Example& example) {
     batch_.samples = example.samples();
     if (!run(example)) {
-      std::ranges::for_each(observers_,
-                            [](const auto& observer) { observer->estimator.discard(); });
+      end_forward(false);
       net_.record(example);
       plan();
       probe_.dry_run(example);
     }
-    std::ranges::for_each(observers_, [](const auto& observer) { observer->estimator.accept(); });
+    end_forward(true);
     batch_.first_sample += batch_.samples;
   }
 
-  std::vector<Calibrated> results() const {
+  Calibration results() && {
+    Calibration results = std::move(placed_);
     // A sum with a mask stays in float as a whole.
-    std::set<NodeId> masked;
-    for (const auto& observer : observers_) {
-      for (const PortId& port : observer->placement.ports) {
-        if (observer->reads_infinity) {
-          masked.insert(port.node);
-        }
+    for (const auto& [placement, seen] : results.activations) {
+      if (seen->reads_infinity()) {
+        leave_out(results, placement, "it reads values that are not finite");
       }
     }
-    std::vector<Calibrated> results;
-    for (const auto& observer : observers_) {
-      Placement kept = observer->placement;
-      Placement dropped = kept;
-      std::erase_if(kept.ports, [&](const PortId& port) { return masked.contains(port.node); });
-      std::erase_if(dropped.ports, [&](const PortId& port) { return !masked.contains(port.node); });
-      if (!dropped.ports.empty()) {
-        results.push_back({dropped, std::nullopt, "it reads values that are not finite"});
-      }
-      if (!kept.ports.empty() && observer->estimator.empty()) {
-        results.push_back({kept, std::nullopt, "no calibration sample reached it"});
-      } else if (!kept.ports.empty()) {
-        results.push_back({kept, observer->estimator.range(), "", observer->device});
+    for (auto& [placement, seen] : results.activations) {
+      std::erase_if(placement.ports,
+                    [&](PortId port) { return results.reasons.contains(port.node); });
+    }
+    constexpr const char* kUnreached = "no calibration sample reached it";
+    std::erase_if(results.activations, [&](const Calibration::Activation& each) {
+      return each.placement.ports.empty() ||
+             (each.seen->estimator().empty() && leave_out(results, each.placement, kUnreached));
+    });
+    std::erase_if(results.weights, [&](const Calibration::Weight& each) {
+      return each.seen->weights().empty() && leave_out(results, each.placement, kUnreached);
+    });
+    for (const auto& [node, observer] : factors_) {
+      if (observer->saw_factor()) {
+        results.with_factors.insert(node);
       }
     }
     return results;
   }
 
  private:
+  static bool leave_out(Calibration& results, const Placement& placement, const char* reason) {
+    for (const PortId& port : placement.ports) {
+      results.reasons.emplace(port.node, reason);
+    }
+    return true;
+  }
+
   /// False if the example takes a new path.
   bool run(const Example& example) const {
     try {
@@ -138,52 +76,76 @@ class Calibration {
     }
   }
 
+  void end_forward(bool keep) {
+    for (const auto& [port, observer] : observers_) {
+      observer->end_forward(keep);
+    }
+  }
+
   /// Places observers on the graph as it is now. They keep what their ports' observers have seen.
   void plan() {
-    std::map<PortId, std::shared_ptr<Observer>> earlier;
-    for (auto& observer : std::exchange(observers_, {})) {
-      earlier[observer->placement.ports[0]] = std::move(observer);
-    }
+    const auto earlier = std::exchange(observers_, {});
     const Graph graph = net_.graph();
-    const auto tree = net_.modules();
+    const auto watch = [&](PortId port, const std::shared_ptr<Hook>& hook) {
+      probe_.register_insertion_command(
+          {InsertionPoint::operator_pre(graph[port.node].address, port.port), hook,
+           priority::kQuantization});
+    };
     probe_ = net_.fork();
-    for (Placement& placement : place_quantizers(graph, *tree, settings_)) {
-      const GroupSettings& group = placement.is_weight ? settings_.weights : settings_.activations;
-      const auto observer =
-          std::make_shared<Observer>(std::move(placement), group.range, graph, batch_);
-      for (const PortId& port : observer->placement.ports) {
-        const auto found = earlier.find(port);
-        if (found != earlier.end() && found->second->placement.spec == observer->placement.spec) {
-          observer->estimator.merge(found->second->estimator);
-          observer->device = found->second->device;
-          observer->reads_infinity = observer->reads_infinity || found->second->reads_infinity;
+    placed_ = {};
+    for (const Placement& placement : place_quantizers(graph, settings_)) {
+      const std::shared_ptr<Observer> observer = add_observer(graph, placement);
+      for (const PortId& port : placement.ports) {
+        if (const auto found = earlier.find(port); found != earlier.end()) {
+          observer->inherit(*found->second);
         }
-        probe_.register_insertion_command(
-            {InsertionPoint::operator_pre(graph[port.node].address, port.port), observer,
-             priority::kQuantization});
+        watch(port, observer);
       }
-      observers_.push_back(observer);
+      const PortId first = placement.ports[0];
+      observers_[first] = observer;
+      if (placement.is_weight && graph[first.node].op == "addmm" &&
+          std::ranges::none_of(graph[first.node].ports, &Port::written)) {
+        watch(first,
+              factors_.try_emplace(first.node, std::make_shared<FactorObserver>()).first->second);
+      }
     }
     probe_.commit();
+  }
+
+  std::shared_ptr<Observer> add_observer(const Graph& graph, const Placement& placement) {
+    if (placement.is_weight) {
+      const auto seen = std::make_shared<WeightObserver>(graph[placement.ports[0].node].address);
+      placed_.weights.push_back({placement, seen});
+      return seen;
+    }
+    const auto required = std::ranges::find_if(
+        placement.ports, [&](PortId port) { return !is_optional(graph[port.node]); });
+    const auto seen = std::make_shared<ActivationObserver>(
+        placement.range, required == placement.ports.end() ? "" : graph[required->node].address,
+        batch_);
+    placed_.activations.push_back({placement, seen});
+    return seen;
   }
 
   Network& net_;
   const QuantizationSettings& settings_;
   Batch batch_;
   Network probe_;
-  std::vector<std::shared_ptr<Observer>> observers_;
+  Calibration placed_;
+  /// Each under its first port.
+  std::map<PortId, std::shared_ptr<Observer>> observers_;
+  std::map<NodeId, std::shared_ptr<FactorObserver>> factors_;
 };
 
 }  // namespace
 
-std::vector<Calibrated> calibrate(Network& net, const QuantizationSettings& settings,
-                                  const Data& data) {
-  Calibration calibration(net, settings);
-  if (!calibration.needs_data()) {
+Calibration calibrate(Network& net, const QuantizationSettings& settings, const Data& data) {
+  Calibrator calibrator(net, settings);
+  if (!calibrator.needs_data()) {
     for (const Example& example : std::vector(net.examples())) {
-      calibration.observe(example);
+      calibrator.observe(example);
     }
-    return calibration.results();
+    return std::move(calibrator).results();
   }
   if (!data) {
     throw Error("compress", "quantization needs data to calibrate the activations' ranges on.");
@@ -191,23 +153,22 @@ std::vector<Calibrated> calibrate(Network& net, const QuantizationSettings& sett
   Progress progress("Calibrating", settings.samples);
   data.for_each([&](const Example& example) {
     try {
-      calibration.observe(example);
+      calibrator.observe(example);
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {
       rethrow_as_error(
-          "compress",
-          absl::StrCat("the model failed on calibration sample ", calibration.samples()), example,
-          error);
+          "compress", absl::StrCat("the model failed on calibration sample ", calibrator.samples()),
+          example, error);
     }
-    progress.set(calibration.samples());
-    return calibration.samples() < settings.samples;
+    progress.set(calibrator.samples());
+    return calibrator.samples() < settings.samples;
   });
-  if (calibration.samples() == 0) {
+  if (calibrator.samples() == 0) {
     throw Error("compress", "the calibration data is empty.");
   }
   progress.set(settings.samples);
-  return calibration.results();
+  return std::move(calibrator).results();
 }
 
 }  // namespace netfold::detail

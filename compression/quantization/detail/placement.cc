@@ -1,6 +1,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/match.h>
 #include <netfold/compression/quantization/detail/placement.h>
+#include <netfold/compression/quantization/detail/recipe.h>
 #include <netfold/graph/detail/call_classes.h>
 #include <netfold/graph/detail/hash.h>
 
@@ -58,8 +59,8 @@ uint64_t hash_of(const QuantizerSpec& spec) {
 
 class Placer {
  public:
-  Placer(const Graph& graph, const ModuleTree& tree, const QuantizationSettings& settings)
-      : graph_(graph), tree_(tree), settings_(settings), facts_(graph.size()) {}
+  Placer(const Graph& graph, const QuantizationSettings& settings)
+      : graph_(graph), settings_(settings), facts_(graph.size()) {}
 
   std::vector<Placement> run() {
     mark_integer_results();
@@ -88,7 +89,7 @@ class Placer {
   };
 
   bool needs_integers(const Node& node) const {
-    return (is_contraction(node.metatype) && !multiplies_indices(graph_, tree_, node)) ||
+    return (is_contraction(node.metatype) && !multiplies_indices(graph_, node)) ||
            (node.metatype == Metatype::kOutput && settings_.quantize_outputs);
   }
 
@@ -200,7 +201,9 @@ class Placer {
       spec.axis = precision.per_channel ? port.channel_axis : std::nullopt;
       spec.bits = std::min(spec.bits, fixes_overflow(node) ? 7 : 8);
     } else if (precision.per_channel && port.shape.size() > 1) {
-      spec.axis = is_a(node.metatype, Metatype::kConvolution) || is_optional(node) ? 1 : -1;
+      // A convolution and a sum that read one tensor must name its axis alike.
+      const int64_t axis = channel_axis_of(graph_, node);
+      spec.axis = axis < -1 ? axis + std::ssize(port.shape) : axis;
     }
     placed_.push_back({{{node.id, index}}, spec, is_weight});
   }
@@ -242,7 +245,6 @@ class Placer {
   }
 
   const Graph& graph_;
-  const ModuleTree& tree_;
   const QuantizationSettings& settings_;
   std::vector<Facts> facts_;
   std::vector<Placement> placed_;
@@ -253,21 +255,26 @@ class Placer {
 
 bool is_optional(const Node& node) { return !is_contraction(node.metatype); }
 
-bool multiplies_indices(const Graph& graph, const ModuleTree& tree, const Node& node) {
-  const auto is_parameter = [&](const Port& port) {
-    return port.weight != kNoWeight && tree.weights()[port.weight].is_parameter;
-  };
+int64_t channel_axis_of(const Graph& graph, const Node& node) {
+  if (const std::optional<Layer> layer = layer_of(graph, node)) {
+    return layer->input_axis;
+  }
+  return is_a(node.metatype, Metatype::kConvolution) || is_optional(node) ? 1 : -1;
+}
+
+bool multiplies_indices(const Graph& graph, const Node& node) {
   return is_a(node.metatype, Metatype::kProduct) &&
-         std::ranges::none_of(node.ports, is_parameter) &&
+         std::ranges::none_of(node.ports, &Port::parameter) &&
          std::ranges::any_of(node.edges, [&](const Edge& edge) {
            const Port& port = node.ports[edge.port];
            return port.operand && port.weight == kNoWeight && carries_indices(graph, edge);
          });
 }
 
-std::vector<Placement> place_quantizers(const Graph& graph, const ModuleTree& tree,
-                                        const QuantizationSettings& settings) {
-  return Placer(graph, tree, settings).run();
+std::vector<Placement> place_quantizers(const Graph& graph, const QuantizationSettings& settings) {
+  std::vector<Placement> placements = Placer(graph, settings).run();
+  choose_ranges(graph, settings, placements);
+  return placements;
 }
 
 }  // namespace netfold::detail

@@ -32,6 +32,37 @@ GroupSettings read_group(const AlgorithmSetup& setup, std::string_view key, Prec
   return group;
 }
 
+void read_ranges(const ConfigSection& range, QuantizationSettings& settings) {
+  using enum RangeMethod;
+  // A weight is one sample, whose percentiles are then exact.
+  const auto [for_weights, for_activations] = range.choice<std::pair<RangeMethod, RangeMethod>>(
+      "type", {kMinMax, kMinMax},
+      {{"min_max", {kMinMax, kMinMax}},
+       {"mean_min_max", {kMinMax, kMeanMinMax}},
+       {"mixed_min_max", {kMinMax, kMeanMinMax}},
+       {"percentile", {kMeanPercentile, kPercentile}},
+       {"mean_percentile", {kMeanPercentile, kMeanPercentile}},
+       {"threesigma", {kThreeSigma, kThreeSigma}},
+       {"mse", {kMse, kMse}}});
+  const ConfigSection params = range.child("params");
+  params.allow({"min_percentile", "max_percentile"});
+  RangeOptions options;
+  for (const auto& [key, value] : {std::pair("min_percentile", &options.min_percentile),
+                                   std::pair("max_percentile", &options.max_percentile)}) {
+    *value = params.number(key, *value, {.min = 0, .max = 100});
+    if (params.has(key) && for_weights != kMeanPercentile) {
+      params.fail(key, "is only for the types \"percentile\" and \"mean_percentile\"");
+    }
+  }
+  if (options.min_percentile >= options.max_percentile) {
+    params.fail("min_percentile", "must be below max_percentile");
+  }
+  if (range.has("type")) {
+    settings.weights.range.emplace(options).method = for_weights;
+    settings.activations.range.emplace(options).method = for_activations;
+  }
+}
+
 }  // namespace
 
 Precision GroupSettings::precision_at(const Node& node) const {
@@ -44,9 +75,9 @@ Precision GroupSettings::precision_at(const Node& node) const {
 
 QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
   const ConfigSection& section = setup.section;
-  section.allow(
-      AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
-                            "quantize_inputs", "quantize_outputs", "overflow_fix", "initializer"}));
+  section.allow(AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
+                                      "quantize_inputs", "quantize_outputs", "overflow_fix",
+                                      "initializer", "bias_correction", "smooth_quant"}));
   section.child("scope_overrides").allow({"weights", "activations"});
   section.child("initializer").allow({"range"});
   const bool symmetric = section.choice("preset", false, {{"performance", true}, {"mixed", false}});
@@ -59,17 +90,21 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
                                  {"first_layer_only", OverflowFix::kFirstLayerOnly},
                                  {"disable", OverflowFix::kDisable}});
 
+  bias_correction = section.boolean("bias_correction", true);
+  if (section.has_object("smooth_quant")) {
+    const ConfigSection smoothing = section.child("smooth_quant");
+    smoothing.allow({"alpha"});
+    smoothing.require("alpha");
+    smooth_quant = true;
+    smoothing_alpha = smoothing.number("alpha", 0, {.min = 0, .max = 1});
+  } else if (section.has("smooth_quant")) {
+    smooth_quant = section.boolean("smooth_quant", true);
+  }
+
   const ConfigSection range = section.child("initializer").child("range");
-  range.allow({"num_init_samples", "type"});
+  range.allow({"num_init_samples", "type", "params"});
   samples = range.integer("num_init_samples", kDefaultSamples, {.min = 1});
-  using enum RangeMethod;
-  std::tie(weights.range.method, activations.range.method) =
-      range.choice<std::pair<RangeMethod, RangeMethod>>(
-          "type", {kMinMax, kMeanMinMax},
-          {{"min_max", {kMinMax, kMinMax}},
-           {"mean_min_max", {kMeanMinMax, kMeanMinMax}},
-           {"mixed_min_max", {kMinMax, kMeanMinMax}},
-           {"threesigma", {kThreeSigma, kThreeSigma}}});
+  read_ranges(range, *this);
 }
 
 }  // namespace netfold::detail

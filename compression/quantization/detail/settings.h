@@ -20,7 +20,8 @@ struct GroupSettings {
   Reach reach;
   /// Later entries win.
   std::vector<std::pair<Selector, ConfigSection>> overrides;
-  RangeOptions range;
+  /// Unset: the recipe chooses for each tensor.
+  std::optional<RangeOptions> range;
 
   Precision precision_at(const Node& node) const;
 };
@@ -36,6 +37,11 @@ struct QuantizationSettings {
   bool quantize_inputs;
   bool quantize_outputs;
   OverflowFix overflow_fix;
+  bool bias_correction;
+  /// Unset: the recipe decides from the graph.
+  std::optional<bool> smooth_quant;
+  /// Unset: each tensor gets the factors that leave the least noise.
+  std::optional<double> smoothing_alpha;
   int64_t samples;
 };
 

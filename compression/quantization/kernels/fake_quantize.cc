@@ -3,6 +3,8 @@
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
+#include <cmath>
+
 namespace netfold {
 namespace {
 
@@ -46,19 +48,40 @@ at::Tensor run_fused(const at::Tensor& x, const at::Tensor& scale, const at::Ten
   return result;
 }
 
+// One scale and smoothing factors amount to a scale for each channel.
+at::Tensor smooth_as_channels(const at::Tensor& x, const at::Tensor& scale,
+                              const at::Tensor& zero_point, const Grid& grid) {
+  // LSQ's factor must go by the elements of the whole tensor, and not by those of a channel.
+  const double damping = 1 / std::sqrt(static_cast<double>(grid.smoothing.numel()));
+  const auto damped = [&](const at::Tensor& parameter) {
+    if (!torch::autograd::compute_requires_grad(parameter)) return parameter;
+    const at::Tensor value = parameter.detach();
+    return value.add(parameter.sub(value), damping);
+  };
+  return fake_quantize(x, grid.smoothing.mul(damped(scale)), damped(zero_point),
+                       {grid.low, grid.high, -grid.smoothing.dim(), grid.unit});
+}
+
+bool smooths_other_axis_of_matrix(const at::Tensor& x, const at::Tensor& smoothing, int64_t axis) {
+  return x.dim() == 2 && smoothing.dim() == axis + 1 && detail::is_fusable(smoothing) &&
+         smoothing.scalar_type() == at::kFloat && smoothing.is_contiguous();
+}
+
 }  // namespace
 
 at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& zero_point,
                          const Grid& grid) {
   const std::optional<int64_t> axis = detail::check_quantizer(x, scale, zero_point, grid);
-  if (!suits_kernel(x) || !suits_kernel(scale) ||
-      (zero_point.defined() && !suits_kernel(zero_point)) || x.numel() == 0 ||
-      detail::operators_are_watched()) {
+  const bool smooths = grid.smoothing.defined();
+  if (smooths && !axis) return smooth_as_channels(x, scale, zero_point, grid);
+  if ((smooths && !smooths_other_axis_of_matrix(x, grid.smoothing, *axis)) || !suits_kernel(x) ||
+      !suits_kernel(scale) || (zero_point.defined() && !suits_kernel(zero_point)) ||
+      x.numel() == 0 || detail::operators_are_watched()) {
     return fake_quantize_reference(x, scale, zero_point, grid);
   }
   const int64_t channels = axis ? x.size(*axis) : 1;
   return run_fused(*as_dense(x), *as_floats(scale, channels), *as_floats(zero_point, channels),
-                   {grid.low, grid.high, axis, grid.unit});
+                   {grid.low, grid.high, axis, grid.unit, grid.smoothing});
 }
 
 }  // namespace netfold

@@ -18,6 +18,10 @@ struct Grid {
   /// it. SGD then moves the step as LSQ does whatever the unit, while Adam, which moves every
   /// parameter by about its learning rate, can be given one that is as large as the weights.
   float unit = 1;
+  /// Undefined, or positive constants of the shape [n, 1, ...], aligned with the tensor's last
+  /// dimensions, by which each element's step is multiplied. That is the same as dividing by them
+  /// before rounding and multiplying afterwards.
+  at::Tensor smoothing = {};
 };
 
 /// The scale in use is max(|scale|, kSmallestScale), so that training cannot make it invalid.

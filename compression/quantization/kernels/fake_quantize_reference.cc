@@ -33,7 +33,10 @@ at::Tensor fake_quantize_reference(const at::Tensor& x, const at::Tensor& scale,
 
   // Unlike abs, this has a slope at 0, so that a scale of 0 can recover.
   const at::Tensor magnitude = at::where(given_scale < 0, -given_scale, given_scale);
-  const at::Tensor step = (magnitude.detach() * grid.unit).clamp_min(kSmallestScale);
+  const auto smoothed = [&](const at::Tensor& tensor) {
+    return grid.smoothing.defined() ? tensor * grid.smoothing.to(x.device(), type) : tensor;
+  };
+  const at::Tensor step = smoothed((magnitude.detach() * grid.unit).clamp_min(kSmallestScale));
   const at::Tensor zero = given_zero.detach().round().clamp(grid.low, grid.high);
   const at::Tensor ratio = input.detach() / step;
   const at::Tensor rounded = ratio.round() + zero;
@@ -43,10 +46,10 @@ at::Tensor fake_quantize_reference(const at::Tensor& x, const at::Tensor& scale,
   // Each gradient is attached as slope * change: differentiating the division itself would overflow
   // on small scales and turn infinite inputs into NaN.
   const double factor = detail::gradient_factor(x, axis, grid);
-  const at::Tensor result =
-      (level - zero) * step + at::where(inside, change_in(input), 0) +
-      (level - zero - at::where(inside, ratio, 0)) * (factor / grid.unit * change_in(magnitude)) -
-      at::where(inside, 0, step) * (factor * change_in(given_zero));
+  const at::Tensor result = (level - zero) * step + at::where(inside, change_in(input), 0) +
+                            (level - zero - at::where(inside, ratio, 0)) *
+                                smoothed(factor / grid.unit * change_in(magnitude)) -
+                            at::where(inside, 0, step) * (factor * change_in(given_zero));
   if (result.strides() == x.strides()) return result.to(x.scalar_type());
   return at::empty_like(x).copy_(result);
 }

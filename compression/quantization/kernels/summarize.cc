@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <atomic>
 #include <limits>
+#include <numeric>
 
 namespace netfold {
 namespace {
@@ -82,6 +83,38 @@ Summary summarize(const at::Tensor& x, std::optional<int64_t> axis) {
           : composite_summary(x.detach(), axis, channels);
   summary.count = x.numel() / channels;
   return summary;
+}
+
+Summary collapsed(const Summary& summary) {
+  return {{std::ranges::min(summary.min)},
+          {std::ranges::max(summary.max)},
+          {std::reduce(summary.sum.begin(), summary.sum.end())},
+          {std::reduce(summary.sum_of_squares.begin(), summary.sum_of_squares.end())},
+          summary.count * std::ssize(summary.min),
+          summary.finite};
+}
+
+void fold_into(Summary& to, const Summary& from) {
+  if (from.min.empty()) {
+    return;
+  }
+  if (to.min.empty()) {
+    to = from;
+    return;
+  }
+  if (to.min.size() != from.min.size()) {
+    to = collapsed(to);
+    fold_into(to, collapsed(from));
+    return;
+  }
+  for (size_t row = 0; row < from.min.size(); ++row) {
+    to.min[row] = std::min(to.min[row], from.min[row]);
+    to.max[row] = std::max(to.max[row], from.max[row]);
+    to.sum[row] += from.sum[row];
+    to.sum_of_squares[row] += from.sum_of_squares[row];
+  }
+  to.count += from.count;
+  to.finite = to.finite && from.finite;
 }
 
 }  // namespace netfold

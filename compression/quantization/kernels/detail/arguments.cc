@@ -20,6 +20,14 @@ void check_length(const char* name, const at::Tensor& parameter, int64_t channel
                    channels == 1 ? "" : absl::StrCat(" or one per channel, ", channels), "."));
 }
 
+void check_smoothing(const at::Tensor& x, const at::Tensor& smoothing) {
+  const int64_t size = x.size(checked_axis(kFunction, x, -smoothing.dim()));
+  if (smoothing.dim() == 0 || smoothing.size(0) != size || smoothing.numel() != size) {
+    throw Error(kFunction, c10::str("smoothing factors of the shape ", smoothing.sizes(),
+                                    " do not fit a tensor of the shape ", x.sizes(), "."));
+  }
+}
+
 }  // namespace
 
 int64_t checked_axis(const char* function, const at::Tensor& x, int64_t axis) {
@@ -49,6 +57,8 @@ std::optional<int64_t> check_quantizer(const at::Tensor& x, const at::Tensor& sc
   const int64_t channels = axis ? x.size(*axis) : 1;
   check_length("scale", scale, channels);
   if (zero_point.defined()) check_length("zero_point", zero_point, channels);
+
+  if (grid.smoothing.defined()) check_smoothing(x, grid.smoothing);
 
   const bool varies = scale.numel() != 1 || (zero_point.defined() && zero_point.numel() != 1);
   return varies ? axis : std::nullopt;

@@ -7,7 +7,8 @@
 
 // What the fused forward and backward passes share. Throughout, `x` is fusable, dense and not
 // empty, the scale and the zero point are contiguous float32 with one element per channel, and the
-// grid's axis is as `check_quantizer` returns it.
+// grid's axis is as `check_quantizer` returns it. Smoothing factors are contiguous float32 too, and
+// lie along the other axis of a matrix.
 namespace netfold::detail {
 
 /// Reads through const pointers, which leave a copy-on-write mark in place.
@@ -18,7 +19,8 @@ inline QuantizerView view_quantizer(const at::Tensor& scale, const at::Tensor& z
           static_cast<float>(grid.low),
           static_cast<float>(grid.high),
           kSmallestScale,
-          grid.unit};
+          grid.unit,
+          grid.smoothing.defined() ? grid.smoothing.const_data_ptr<float>() : nullptr};
 }
 
 /// Uninitialised memory with the type and layout of `dense`, allocated without the dispatcher.

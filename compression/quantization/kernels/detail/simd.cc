@@ -41,13 +41,16 @@ HWY_FLATTEN void quantize(const Tile& tile, const void* input, const QuantizerVi
                           void* output) {
   for_each_strip(tile, input, [&]<class T>(auto strip, const T* x) HWY_ATTR {
     T* const result = static_cast<T*>(output);
+    const float* const smoothing = quantizer.smoothing;
     const Vector scale = used_scale(strip, quantizer);
     const Vector zero_point = used_zero_point(strip, quantizer);
     const Vector low = hn::Sub(hn::Set(kFloats, quantizer.low), zero_point);
     const Vector high = hn::Sub(hn::Set(kFloats, quantizer.high), zero_point);
     strip.for_each([&](int64_t offset, int64_t count) HWY_ATTR {
-      const Vector rounded = hn::Round(hn::Div(load(x + offset, count), scale));
-      store(hn::Mul(clamp(rounded, low, high), scale), result + offset, count);
+      const Vector step =
+          smoothing ? hn::Mul(scale, strip.across(smoothing, offset, count)) : scale;
+      const Vector rounded = hn::Round(hn::Div(load(x + offset, count), step));
+      store(hn::Mul(clamp(rounded, low, high), step), result + offset, count);
     });
   });
 }
@@ -57,6 +60,7 @@ HWY_FLATTEN void differentiate(const Tile& tile, const void* input, const void* 
   for_each_strip(tile, input, [&]<class T>(auto strip, const T* x) HWY_ATTR {
     const T* const grads = static_cast<const T*>(output_grad);
     T* const x_grads = static_cast<T*>(sinks.x);
+    const float* const smoothing = quantizer.smoothing;
     const Vector scale = used_scale(strip, quantizer);
     const Vector zero_point = used_zero_point(strip, quantizer);
     const Vector low = hn::Sub(hn::Set(kFloats, quantizer.low), zero_point);
@@ -65,12 +69,15 @@ HWY_FLATTEN void differentiate(const Tile& tile, const void* input, const void* 
     Vector clipped_grad = hn::Zero(kFloats);
     // Lanes past `count` have a gradient of 0, and so add nothing.
     strip.for_each([&](int64_t offset, int64_t count) HWY_ATTR {
-      const Vector grad = load(grads + offset, count);
-      const Vector ratio = hn::Div(load(x + offset, count), scale);
+      const Vector factor =
+          smoothing ? strip.across(smoothing, offset, count) : hn::Set(kFloats, 1);
+      const Vector given = load(grads + offset, count);
+      const Vector grad = hn::Mul(given, factor);
+      const Vector ratio = hn::Div(load(x + offset, count), hn::Mul(scale, factor));
       const Vector rounded = hn::Round(ratio);
       const Vector level = clamp(rounded, low, high);
       const auto inside = hn::Eq(level, rounded);
-      if (x_grads) store(hn::IfThenElseZero(inside, grad), x_grads + offset, count);
+      if (x_grads) store(hn::IfThenElseZero(inside, given), x_grads + offset, count);
       scale_grad = hn::MulAdd(grad, hn::Sub(level, hn::IfThenElseZero(inside, ratio)), scale_grad);
       clipped_grad = hn::Add(clipped_grad, hn::IfThenZeroElse(inside, grad));
     });

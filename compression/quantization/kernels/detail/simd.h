@@ -17,6 +17,8 @@ struct QuantizerView {
   float high;
   float smallest_scale;
   float unit;
+  /// Null, or for a matrix, one factor of the step for each element of a channel.
+  const float* smoothing;
 };
 
 /// Where the backward pass writes. Each pointer is null if that gradient is not wanted.

@@ -91,6 +91,8 @@ struct Run {
   int64_t offset;
   int64_t length;
   int64_t channel;
+  /// The place of its first element in its row.
+  int64_t start;
 
   /// Calls `visit(offset, count)` for each vector.
   template <class Visit>
@@ -103,6 +105,10 @@ struct Run {
 
   HWY_INLINE Vector parameter(const float* values) const {
     return hn::Set(kFloats, values[channel]);
+  }
+  /// For a matrix: of `values`, which are indexed along its other axis, those of the vector `at`.
+  HWY_INLINE Vector across(const float* values, int64_t at, int64_t count) const {
+    return hn::LoadNOr(hn::Set(kFloats, 1), kFloats, values + start + (at - offset), count);
   }
   HWY_INLINE void add_into(double* sums, Vector value) const {
     sums[channel] += hn::ReduceSum(kFloats, value);
@@ -129,6 +135,9 @@ struct Column {
   }
 
   HWY_INLINE Vector parameter(const float* values) const { return load(values + channel, width); }
+  HWY_INLINE Vector across(const float* values, int64_t at, int64_t /*count*/) const {
+    return hn::Set(kFloats, values[at / row_stride]);
+  }
   HWY_INLINE void add_into(double* sums, Vector value) const {
     float buffer[hn::MaxLanes(kFloats)];
     hn::StoreU(value, kFloats, buffer);
@@ -148,7 +157,7 @@ HWY_INLINE void for_each_run(const Tile& tile, Visit visit) {
     for (int64_t channel = tile.begin.channel; channel < tile.end.channel; ++channel) {
       const int64_t row = outer * tile.shape.channel + channel;
       visit(Run{row * tile.shape.inner + tile.begin.inner, tile.end.inner - tile.begin.inner,
-                channel});
+                channel, tile.begin.inner});
     }
   }
 }

@@ -1,0 +1,95 @@
+#include <absl/strings/str_cat.h>
+#include <netfold/compression/quantization/detail/observers.h>
+#include <netfold/graph/error.h>
+#include <netfold/runtime/hooks/detail/weight_cache.h>
+
+namespace netfold::detail {
+namespace {
+
+const char* fault_in(const at::Tensor& tensor) {
+  return tensor.isnan().any().item<bool>() ? "NaN" : "infinity";
+}
+
+}  // namespace
+
+at::Tensor ActivationObserver::forward(const at::Tensor& tensor) {
+  device_ = tensor.device();
+  if (!pending_.observe(tensor, batch_)) {
+    reads_infinity_ = true;
+    if (!required_by_.empty()) {
+      refuse(tensor);
+    }
+  }
+  return {};
+}
+
+void ActivationObserver::end_forward(bool keep) {
+  if (keep) {
+    pending_.end_forward();
+    estimator_.merge(pending_);
+  }
+  pending_ = RangeEstimator(estimator_.options());
+}
+
+void ActivationObserver::inherit(const Observer& earlier) {
+  const auto& other = dynamic_cast<const ActivationObserver&>(earlier);
+  if (other.estimator_.options() == estimator_.options()) {
+    estimator_.merge(other.estimator_);
+    device_ = other.device_;
+    reads_infinity_ = reads_infinity_ || other.reads_infinity_;
+  }
+}
+
+void ActivationObserver::refuse(const at::Tensor& tensor) const {
+  std::string sample = absl::StrCat("sample ", batch_.first_sample);
+  if (tensor.dim() > 1 && tensor.size(0) == batch_.samples) {
+    const at::Tensor finite = tensor.isfinite().flatten(1).all(1).to(at::kInt);
+    sample = absl::StrCat("sample ", batch_.first_sample + finite.argmin().item<int64_t>());
+  } else if (batch_.samples > 1) {
+    sample = absl::StrCat("the batch that starts at ", sample);
+  }
+  throw Error("compress",
+              absl::StrCat("in the calibration data, ", sample, " (counting from 0) brings ",
+                           fault_in(tensor), " to ", required_by_, "."));
+}
+
+at::Tensor WeightObserver::forward(const at::Tensor& tensor) {
+  const auto any_known = [&](auto test) { return std::ranges::any_of(weights_, test); };
+  if (tensor.numel() == 0 ||
+      any_known([&](const at::Tensor& known) { return same_view(known, tensor); })) {
+    return {};
+  }
+  // A weight that each forward computes anew is taken from the first.
+  const bool is_slice =
+      any_known([&](const at::Tensor& known) { return known.is_alias_of(tensor); });
+  if (!is_slice &&
+      (kept_ > 0 || any_known([&](const at::Tensor& known) { return known.equal(tensor); }))) {
+    return {};
+  }
+  if (!summarize(tensor).finite) {
+    throw Error("compress",
+                absl::StrCat("the weight of ", address_, " holds ", fault_in(tensor), "."));
+  }
+  weights_.push_back(tensor.detach());
+  return {};
+}
+
+void WeightObserver::end_forward(bool keep) {
+  kept_ = keep ? weights_.size() : kept_;
+  weights_.resize(kept_);
+}
+
+void WeightObserver::inherit(const Observer& earlier) {
+  weights_ = dynamic_cast<const WeightObserver&>(earlier).weights_;
+  kept_ = weights_.size();
+}
+
+at::Tensor FactorObserver::rewrite(const c10::FunctionSchema& /*schema*/,
+                                   std::span<c10::IValue> arguments) {
+  saw_factor_ = saw_factor_ || std::ranges::any_of(arguments, [](const c10::IValue& argument) {
+                  return argument.isScalar() && !argument.toScalar().equal(1);
+                });
+  return {};
+}
+
+}  // namespace netfold::detail
