@@ -4,6 +4,7 @@
 #include <netfold/compression/config/config.h>
 #include <netfold/compression/folding/fold_batch_norm.h>
 #include <netfold/compression/progress.h>
+#include <netfold/compression/pruning/shrink.h>
 #include <netfold/compression/quantization/quantizer.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/hooks/call_hook.h>

@@ -1,5 +1,6 @@
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
 #include <netfold/compression/compress.h>
+#include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/quantization/detail/builder.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/graph/error.h>
@@ -16,6 +17,7 @@ Controller compress(Network& net, const Config& config, const Data& data) {
     const auto make =
         section.choice<MakeBuilder>("algorithm", nullptr,
                                     {{"quantization", &detail::make_quantization},
+                                     {"filter_pruning", &detail::make_filter_pruning},
                                      {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
     builders.push_back(make({section, net, reach.narrowed(section, net), data}));
   }

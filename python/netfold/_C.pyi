@@ -372,6 +372,14 @@ def compare_shapes(selector: str, ignored_dimensions: int = 1) -> Comparator: ..
 def make_example(
     config: Config, device: torch.device, /
 ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]: ...
+
+class MaskedGroup:
+    @property
+    def layers(self) -> list[str]: ...
+    @property
+    def reason(self) -> str: ...
+
+def shrink(net: Network, /) -> tuple[Any, Network, list[MaskedGroup]]: ...
 def register_operator(
     name: str,
     metatype: str = "unknown",

@@ -18,6 +18,7 @@ from netfold._C import (
     InputInfo,
     InsertionCommand,
     InsertionPoint,
+    MaskedGroup,
     Node,
     Pattern,
     PointVertex,
@@ -30,6 +31,7 @@ from netfold._C import (
 )
 from netfold._hooks import Hooks, Priority
 from netfold._network import Network
+from netfold._shrink import shrink
 
 __all__ = [
     "Algorithm",
@@ -47,6 +49,7 @@ __all__ = [
     "InputInfo",
     "InsertionCommand",
     "InsertionPoint",
+    "MaskedGroup",
     "Network",
     "Node",
     "Pattern",
@@ -61,5 +64,6 @@ __all__ = [
     "is_recomputing",
     "make_example",
     "register_operator",
+    "shrink",
     "wrap",
 ]

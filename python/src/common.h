@@ -66,5 +66,6 @@ void bind_module_calls(py::module_& module);
 void bind_operators(py::module_& module);
 void bind_queries(py::module_& module);
 void bind_saved_attributes(py::module_& module);
+void bind_shrink(py::module_& module);
 
 }  // namespace netfold::python

@@ -57,4 +57,5 @@ PYBIND11_MODULE(_C, module) {
   bind_operators(module);
   bind_queries(module);
   bind_saved_attributes(module);
+  bind_shrink(module);
 }

@@ -1,6 +1,8 @@
 #include <netfold/compression/adaptation/adapted_statistic.h>
 #include <netfold/compression/checkpoint/detail/restorers.h>
 #include <netfold/compression/config/detail/json.h>
+#include <netfold/compression/pruning/detail/channel_mask.h>
+#include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/quantization/detail/bias_correction.h>
 #include <netfold/compression/quantization/detail/quantization.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
@@ -26,10 +28,12 @@ Restore restorer(const std::map<std::string_view, Restore>& table, const std::st
 std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& saved) {
   static const std::map<std::string_view, std::shared_ptr<Hook> (*)(const Restored&)> kHooks = {
       {"adapted_statistic", &AdaptedStatistic::restore},
+      {"channel_mask", &ChannelMask::restore},
       {"mask", &Mask::restore},
       {"quantizer", &Quantizer::restore},
       {"bias_shift", &BiasShift::restore},
       {"bias_supply", &BiasSupply::restore},
+      {"work_shares", &WorkShares::restore},
   };
   return restorer(kHooks, type)(saved);
 }
@@ -39,6 +43,7 @@ std::shared_ptr<Algorithm> restore_algorithm(const std::string& type, const Rest
   using Restore = std::shared_ptr<Algorithm> (*)(const Restored&, const Network&);
   static const std::map<std::string_view, Restore> kAlgorithms = {
       {"quantization", &Quantization::restore},
+      {"filter_pruning", &restore_filter_pruning},
       {"magnitude_sparsity", &restore_magnitude_sparsity},
   };
   return restorer(kAlgorithms, type)(saved, net);

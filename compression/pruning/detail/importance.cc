@@ -1,0 +1,234 @@
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/linalg_vector_norm.h>
+#include <ATen/ops/ones.h>
+#include <ATen/ops/randint.h>
+#include <ATen/ops/tensor.h>
+#include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
+#include <netfold/compression/progress.h>
+#include <netfold/compression/pruning/detail/importance.h>
+#include <netfold/compression/pruning/detail/observed_run.h>
+#include <netfold/graph/error.h>
+#include <netfold/runtime/detail/dry_run.h>
+#include <torch/csrc/autograd/autograd.h>
+
+namespace netfold::detail {
+namespace {
+
+constexpr int64_t kTaylorSamples = 256;
+
+const at::Tensor& weight_named(const ModuleTree& tree, const std::string& name,
+                               const ChannelMap& map, const AxisPlace& place) {
+  const WeightId id = tree.find_weight(name);
+  if (id != kNoWeight) {
+    const at::Tensor& weight = tree.weights()[id].tensor;
+    if (weight.dim() > place.dim && weight.size(0) % place.groups == 0 && !weight.is_meta() &&
+        weight.size(place.dim) * place.groups == std::ssize(map.axes[place.axis])) {
+      return weight;
+    }
+  }
+  throw Error("filter_pruning", "ranking channels needs the values of the parameter \"" + name +
+                                    "\" in its recorded shape, which the model does not have.");
+}
+
+/// A matrix with a row for each channel at `place`.
+at::Tensor channel_rows(const at::Tensor& tensor, const AxisPlace& place) {
+  const at::Tensor wide = tensor.detach().to(c10::promoteTypes(tensor.scalar_type(), at::kFloat));
+  const at::Tensor front = place.groups == 1
+                               ? wide.movedim(place.dim, 0)
+                               : wide.unflatten(0, {place.groups, -1}).transpose(1, 2);
+  return front.reshape({tensor.size(place.dim) * place.groups, -1});
+}
+
+std::vector<double> to_vector(const at::Tensor& values) {
+  const at::Tensor plain = values.to(at::kCPU, at::kDouble).contiguous();
+  return {plain.const_data_ptr<double>(), plain.const_data_ptr<double>() + plain.numel()};
+}
+
+/// Each row's distance from all the others. The least lie nearest their geometric median.
+at::Tensor summed_distances(const at::Tensor& rows) {
+  constexpr int64_t kBlock = 1024;
+  const at::Tensor centred = rows.sub(rows.mean(0));
+  const at::Tensor squares = centred.square().sum(1);
+  at::Tensor sums = squares.new_zeros(squares.sizes());
+  for (int64_t first = 0; first < rows.size(0); first += kBlock) {
+    const at::Tensor block = centred.slice(0, first, first + kBlock);
+    at::Tensor distances = squares.addmm(block, centred.t(), 1, -2);
+    distances.add_(squares.slice(0, first, first + kBlock).unsqueeze(1)).diagonal(first).zero_();
+    sums.add_(distances.clamp_min_(0).sqrt_().sum(0));
+  }
+  return sums;
+}
+
+/// Adds to each unit's score the square of the sum of its channels, for each row of `changes`.
+void add_squares(const at::Tensor& changes, const std::vector<Unit>& units, Scores& scores) {
+  absl::flat_hash_map<Unit, int64_t> columns;
+  std::vector<int64_t> column_of;
+  for (const Unit unit : units) {
+    column_of.push_back(columns.emplace(unit, columns.size()).first->second);
+  }
+  const std::vector<double> sums =
+      to_vector(at::zeros({changes.size(0), std::ssize(columns)}, at::kDouble)
+                    .index_add_(1, at::tensor(column_of), changes.to(at::kCPU, at::kDouble))
+                    .square()
+                    .sum(0));
+  for (const auto& [unit, column] : columns) {
+    if (unit != kNoUnit) {
+      scores[unit] += sums[column];
+    }
+  }
+}
+
+bool all_finite(const std::vector<double>& values) {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+}
+
+/// Multiplies each reader's input by ones, one for each sample and channel. Their gradients are the
+/// first-order changes.
+class TaylorProbe {
+ public:
+  TaylorProbe(const ChannelMap& map, const Network& net) : map_(map), probe_(net.fork()) {
+    const Graph graph = net.graph();
+    for (const auto& [node, port, place] : map.readers) {
+      if (map.has_free(place.axis)) {
+        probe_.register_insertion_command(
+            {InsertionPoint::operator_pre(graph[node].address, port),
+             [this, place = place](const at::Tensor& input) { return gate(input, place); }});
+      }
+    }
+    probe_.commit();
+  }
+
+  void observe(const Example& example, Scores& scores) {
+    gates_.clear();
+    axes_.clear();
+    RunObserver observer;
+    observer.run(probe_, example, {.gradients = true});
+    std::vector<at::Tensor> outputs = observer.outputs();
+    std::erase_if(outputs, [](const at::Tensor& output) { return !output.requires_grad(); });
+    if (const auto loss = std::ranges::find(outputs, 0, &at::Tensor::dim); loss != outputs.end()) {
+      outputs = {*loss};
+    }
+    if (outputs.empty() || gates_.empty()) {
+      throw Error("compress", "the taylor importance needs an output that has a gradient.");
+    }
+    // The expected square of a sum with random signs is the sum of the squares.
+    std::vector<at::Tensor> signs;
+    for (const at::Tensor& output : outputs) {
+      signs.push_back(
+          at::randint(2, output.sizes(), generator_).mul(2).sub(1).to(output.options()));
+    }
+    const auto changes = torch::autograd::grad(outputs, gates_, signs, false, false, true);
+    for (size_t i = 0; i < changes.size(); ++i) {
+      const std::vector<Unit>& units = map_.axes[axes_[i]];
+      if (changes[i].defined()) {
+        add_squares(changes[i].reshape({-1, std::ssize(units)}), units, scores);
+      }
+    }
+  }
+
+ private:
+  at::Tensor gate(const at::Tensor& input, const AxisPlace& place) {
+    if (input.dim() <= place.dim || input.size(place.dim) != std::ssize(map_.axes[place.axis])) {
+      return {};
+    }
+    std::vector<int64_t> shape(input.dim(), 1);
+    shape[0] = input.size(0);
+    shape[place.dim] = input.size(place.dim);
+    axes_.push_back(place.axis);
+    return input.mul(gates_.emplace_back(at::ones(shape, input.options()).requires_grad_()));
+  }
+
+  const ChannelMap& map_;
+  Network probe_;
+  std::vector<at::Tensor> gates_;
+  std::vector<AxisIndex> axes_;
+  at::Generator generator_ = at::detail::createCPUGenerator(0);
+};
+
+}  // namespace
+
+Scores filter_scores(const ChannelMap& map, const ModuleTree& tree, Importance importance) {
+  Scores sums(map.units.size());
+  std::vector<int> counts(map.units.size());
+  for (const auto& [name, layout] : map.weights) {
+    for (const AxisPlace& place : layout) {
+      if (!place.makes || !map.has_free(place.axis)) {
+        continue;
+      }
+      const at::Tensor rows = channel_rows(weight_named(tree, name, map, place), place);
+      const std::vector<double> values =
+          to_vector(importance == Importance::kGeometricMedian
+                        ? summed_distances(rows)
+                        : at::linalg_vector_norm(rows, importance == Importance::kL1 ? 1 : 2, 1));
+      if (!all_finite(values)) {
+        throw Error("filter_pruning", "the parameter \"" + name + "\" holds NaN or infinity.");
+      }
+      const double mean =
+          std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (const Unit unit = map.axes[place.axis][i]; unit != kNoUnit) {
+          sums[unit] += mean > 0 ? values[i] / mean : 0;
+          ++counts[unit];
+        }
+      }
+    }
+  }
+  for (size_t unit = 0; unit < sums.size(); ++unit) {
+    sums[unit] /= std::max(counts[unit], 1);
+  }
+  return sums;
+}
+
+Scores taylor_scores(const ChannelMap& map, const Network& net, const Data& data) {
+  if (!data) {
+    throw Error("compress", "the taylor importance of filter_pruning needs data.");
+  }
+  const c10::InferenceMode trainable(false);
+  TaylorProbe probe(map, net);
+  Scores scores(map.units.size());
+  Progress progress("Ranking channels", kTaylorSamples);
+  int64_t samples = 0;
+  data.for_each([&](const Example& example) {
+    const std::string sample = "the batch that starts at sample " + std::to_string(samples);
+    try {
+      probe.observe(example, scores);
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      rethrow_as_error("compress", "the model failed on " + sample, example, error);
+    }
+    if (!all_finite(scores)) {
+      throw Error("compress", sample + " (counting from 0) gives gradients of NaN or infinity.");
+    }
+    progress.set(samples += example.samples());
+    return samples < kTaylorSamples;
+  });
+  if (samples == 0) {
+    throw Error("compress", "the data for the taylor importance of filter_pruning is empty.");
+  }
+  return scores;
+}
+
+bool add_gradient_scores(const ChannelMap& map, const ModuleTree& tree, Scores& scores) {
+  Scores added(scores.size());
+  for (const auto& [name, layout] : map.weights) {
+    for (const AxisPlace& place : layout) {
+      if (!place.reads || !map.has_free(place.axis)) {
+        continue;
+      }
+      if (const at::Tensor& weight = weight_named(tree, name, map, place);
+          weight.grad().defined()) {
+        add_squares(channel_rows(weight.mul(weight.grad()), place).sum(1).unsqueeze(0),
+                    map.axes[place.axis], added);
+      }
+    }
+  }
+  if (!all_finite(added) || std::ranges::count(added, 0.0) == std::ssize(added)) {
+    return false;
+  }
+  std::ranges::transform(scores, added, scores.begin(), std::plus());
+  return true;
+}
+
+}  // namespace netfold::detail
