@@ -18,7 +18,20 @@ struct Correction {
   std::vector<std::pair<int64_t, int64_t>> values;
 };
 
-using Corrections = absl::flat_hash_map<NodeId, std::vector<Correction>>;
+/// `x[:, :n]`. LibTorch makes that an `alias` once the axis has no more than n channels.
+struct LeadingSlice {
+  int64_t dim = 0;
+  /// The axis's length, and how much of it the model means.
+  int64_t length = 0;
+  int64_t end = 0;
+};
+
+/// What a shrunk model's calls need.
+struct Corrections {
+  absl::flat_hash_map<NodeId, std::vector<Correction>> sizes;
+  /// By the node of the call before the slice.
+  absl::flat_hash_map<NodeId, LeadingSlice> slices;
+};
 
 /// One integer among a call's arguments, if the call has it.
 std::optional<int64_t> read_integer(const c10::FunctionSchema& schema,

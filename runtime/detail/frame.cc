@@ -69,6 +69,9 @@ Frame::Frame(std::shared_ptr<Tracer> tracer, std::shared_ptr<const Snapshot> sna
 }
 
 void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack) {
+  if (snapshot_->corrections && runs_as_slice(op, stack)) [[unlikely]] {
+    return;
+  }
   const std::scoped_lock lock(mutex_);
   const ScopeStack& open = levels();
   arguments_.gather(op, stack, tensors_, tree(), !snapshot_->paths->comparators.empty());
@@ -98,9 +101,7 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   if (watched_) {
     resize_call(op, found.node, stack);
   }
-  if (observer() != nullptr) {
-    observer()->before(op, found.node, arguments_, std::span(stack).last(op.argument_count));
-  }
+
   if (recorder_) {
     recorder_->begin(op, call, arguments_, stack, open, tree());
   }
@@ -139,37 +140,6 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   note_outputs(op, call, found, {index, first.unsafeGetTensorImpl(), offset}, written, stack);
   if (observer() != nullptr) {
     observer()->after(op, torch::jit::last(stack, op.result_count));
-  }
-}
-
-/// Gives a shrunk model's call the weights and the sizes that its code does not know of.
-void Frame::resize_call(const Operator& op, NodeId node, c10::Stack& stack) {
-  if (const auto& corrections = snapshot_->corrections) {
-    if (const auto found = corrections->find(node); found != corrections->end()) {
-      correct(found->second, op.handle.schema(), std::span(stack).last(op.argument_count));
-    }
-  }
-  if (!tree().has_substitutes()) {
-    return;
-  }
-  for (const Argument& argument : arguments_.all()) {
-    if (!argument.info.is_stored_weight()) {
-      continue;
-    }
-    const WeightInfo& weight = tree().weights()[argument.info.weight];
-    const at::Tensor& given = argument.slot.tensor();
-    if (!weight.original.defined() || storage_of(given) != storage_of(weight.original)) {
-      continue;
-    }
-    at::Tensor substitute = given.is_same(weight.original) || given.requires_grad()
-                                ? weight.tensor
-                                : weight.tensor.detach();
-    if (!same_view(given, weight.original)) {
-      // A view that was taken before the forward. Pruning leaves such a weight whole.
-      substitute = substitute.as_strided(given.sizes(), given.strides(),
-                                         given.storage_offset() - weight.original.storage_offset());
-    }
-    argument.slot.replace(std::move(substitute));
   }
 }
 

@@ -122,9 +122,14 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   void note_write(const at::Tensor& tensor, const TensorInfo& info);
   void note_watchers();
   CallObserver* observer() const { return session_ != nullptr ? session_->observer : nullptr; }
-  void resize_call(const Operator& op, NodeId node, c10::Stack& stack);
+
   void check_recording_agrees() const;
   [[noreturn]] void cannot_tell(std::string_view call, NodeId node) const;
+
+  // frame_resizing.cc: what the calls of a shrunk model need.
+  bool runs_as_slice(const Operator& op, c10::Stack& stack);
+  void resize_call(const Operator& op, NodeId node, c10::Stack& stack);
+  void substitute_weights();
 
   // frame_hooks.cc: running an operator with its hooks.
   void dispatch(const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack);
@@ -166,6 +171,8 @@ class Frame : public c10::DebugInfoBase, public std::enable_shared_from_this<Fra
   /// Something wants to hear of every call.
   bool watched_ = false;
   WeightId last_weight_ = kNoWeight;
+  /// Kept up only while `watched_`.
+  NodeId last_node_ = kNoNode;
 
   /// Unmatched calls: the name of each kind, and which kind each call is.
   absl::node_hash_map<uint64_t, std::string> unseen_names_;

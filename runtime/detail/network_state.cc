@@ -1,5 +1,6 @@
 #include <absl/strings/str_replace.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
 #include <netfold/runtime/suspend_tracing.h>
@@ -197,7 +198,8 @@ void NetworkState::change_hooks(
 void NetworkState::record_anew(
     std::string_view function,
     const std::function<std::vector<InsertionCommand>(const Points&)>& place_hooks) {
-  if (tracer->snapshot()->corrections) {
+  const std::shared_ptr<const Corrections> corrections = tracer->snapshot()->corrections;
+  if (corrections && !corrections->sizes.empty()) {
     throw Error(function,
                 "a shrunk network cannot be recorded anew, because its sizes are corrected at the "
                 "recorded nodes. Do this before shrink.");
@@ -205,6 +207,9 @@ void NetworkState::record_anew(
   const auto fresh = std::make_shared<Tracer>(
       tracer->options(), model->describe(tracer->snapshot()->tree->successor()),
       model->guesses_scopes());
+  if (corrections) {
+    fresh->update([](Snapshot& next) { next.corrections = std::make_shared<Corrections>(); });
+  }
   for (const Example& example : examples) {
     record_example(*model, fresh, example, record_training, function);
   }

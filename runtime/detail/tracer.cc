@@ -1,3 +1,4 @@
+#include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/tracer.h>
 
 namespace netfold::detail {
@@ -31,7 +32,7 @@ void Tracer::update(const std::function<void(Snapshot&)>& change) {
   if (next->corrections) {
     // A correction must no more land on the wrong call than a hook.
     plan->nodes.resize(plan->guarded.size());
-    for (const auto& [node, corrections] : *next->corrections) {
+    for (const auto& [node, corrections] : next->corrections->sizes) {
       plan->guarded.at(node) = true;
     }
   }

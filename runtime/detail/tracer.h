@@ -1,7 +1,6 @@
 #pragma once
 
 #include <netfold/graph/detail/paths.h>
-#include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/recorder.h>
 #include <netfold/runtime/hooks/detail/hook_plan.h>
 #include <netfold/runtime/tracing_options.h>
@@ -10,6 +9,8 @@
 #include <set>
 
 namespace netfold::detail {
+
+struct Corrections;
 
 /// All that a forward reads. It is never changed, so changing the hooks during a forward is safe.
 struct Snapshot {

@@ -205,6 +205,7 @@ PASSAGES = {
     "glu": (lambda x: F.glu(x, 1), 8),
     "split_with_sizes": (lambda x: torch.cat(x.split([3, 13], 1)[::-1], 1), 16),
     "tensor_split": (lambda x: torch.cat(x.tensor_split([5, 9], 1)[::-1], 1), 16),
+    "leading slices": (lambda x: torch.cat([x[:, :12], x[:, 4:], x[..., :14, :, :]], 1), 38),
     "narrow": (lambda x: torch.cat([x.narrow(1, 4, 12), x[:, :-9]], 1), 19),
     "repeat": (lambda x: x.repeat(1, 2, 1, 2), 32),
     "repeat_interleave": (lambda x: x.repeat_interleave(2, 1), 32),

@@ -13,6 +13,8 @@ struct CallArguments {
     int64_t value = 0;
     /// Unset for an axis that has no units.
     std::optional<AxisIndex> axis;
+    /// For the end of a LeadingSlice: the node before it, and the axis that it cuts.
+    std::optional<std::pair<NodeId, int64_t>> leading;
   };
   std::vector<Size> sizes;
   /// Its floating-point arguments.

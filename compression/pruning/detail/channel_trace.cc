@@ -345,6 +345,10 @@ class ChannelTracer : public RunObserver, private Channels {
     if (const auto value = read_integer(call_->schema, values_, argument.name, argument.element)) {
       name(argument.axis);
       arguments_.sizes.push_back({std::move(argument), *value});
+      if (call_->schema.name() == "aten::slice" && arguments_.sizes[0].declared.name == "end") {
+        arguments_.sizes[0].leading = {flows_.size() < 2 ? kNoNode : flows_.end()[-2].node,
+                                       named_dims(*call_, "dim")[0]};
+      }
     }
   }
 

@@ -1,4 +1,5 @@
 #include <netfold/compression/pruning/detail/rehearsal.h>
+#include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/network_state.h>
 #include <netfold/runtime/operators/detail/channel_parts.h>
 
@@ -14,8 +15,14 @@ constexpr double kHalfTolerance = 5e-2;
 
 class Rehearsal : public RunObserver {
  public:
-  Rehearsal(const Graph& graph, const ChannelMap& map, const Removed& removed)
-      : map_(map), removed_(removed), nodes_(graph.nodes()), measured_(graph.size()) {}
+  Rehearsal(const Graph& graph, const Analysis& analysis, const Removed& removed)
+      : map_(analysis.map), removed_(removed), nodes_(graph.nodes()), measured_(graph.size()) {
+    for (const AnalysedRun& run : analysis.runs) {
+      for (const auto& [node, calls] : run.calls) {
+        std::ranges::for_each(calls, std::bind_front(&Rehearsal::note_slice, this));
+      }
+    }
+  }
 
   void repeat(const Network& net, const AnalysedRun& analysed) {
     analysed_ = &analysed;
@@ -24,17 +31,17 @@ class Rehearsal : public RunObserver {
   }
 
   std::shared_ptr<const Corrections> corrections() const {
-    Corrections needed;
-    for (auto [node, all] : learned_) {
+    Corrections needed{.slices = learned_.slices};
+    for (auto [node, all] : learned_.sizes) {
       std::erase_if(all, [](const Correction& correction) {
         return std::ranges::all_of(correction.values,
                                    [](const auto& pair) { return pair.first == pair.second; });
       });
       if (!all.empty()) {
-        needed[node] = std::move(all);
+        needed.sizes[node] = std::move(all);
       }
     }
-    return needed.empty() ? nullptr : std::make_shared<Corrections>(std::move(needed));
+    return std::make_shared<Corrections>(std::move(needed));
   }
 
   Graph graph() {
@@ -95,13 +102,23 @@ class Rehearsal : public RunObserver {
     values_.clear();
   }
 
+  void note_slice(const CallArguments& call) {
+    for (const auto& [declared, value, axis, leading] : call.sizes) {
+      if (axis && leading) {
+        learned_.slices[leading->first] = {
+            leading->second, map_.kept(*axis, removed_),
+            map_.kept(*axis, removed_, 0, declared.end.value_or(-1))};
+      }
+    }
+  }
+
   static void measure(TensorSpec& spec, const at::Tensor& tensor) {
     const auto shape = shape_of(tensor);
     spec.shape.assign(shape.begin(), shape.end());
   }
 
   void correct_sizes(const Operator& op, const CallArguments& call, std::span<c10::IValue> values) {
-    for (const auto& [declared, value, axis] : call.sizes) {
+    for (const auto& [declared, value, axis, leading] : call.sizes) {
       const bool changed = axis && map_.kept(*axis, removed_) != declared.axis.size;
       const auto given = read_integer(op.handle.schema(), values, declared.name, declared.element);
       if (!given || (options().training && !changed)) {
@@ -119,7 +136,7 @@ class Rehearsal : public RunObserver {
   }
 
   void learn(const SizeArgument& declared, int64_t given, int64_t needed) {
-    std::vector<Correction>& all = learned_[node_];
+    std::vector<Correction>& all = learned_.sizes[node_];
     auto own = std::ranges::find_if(all, [&](const Correction& each) {
       return each.argument == declared.name && each.element == declared.element;
     });
@@ -201,15 +218,15 @@ Network without_rounding(const Network& net) {
 
 void rehearse(const Network& shrunk, const Analysis& analysis, const Removed& removed) {
   const Network trial = without_rounding(shrunk);
-  const auto correct = [&](const std::shared_ptr<const Corrections>& corrections) {
-    trial.tracer()->update([&](Snapshot& next) { next.corrections = corrections; });
+  Rehearsal rehearsal(shrunk.graph(), analysis, removed);
+  const auto correct = [&] {
+    trial.tracer()->update([&](Snapshot& next) { next.corrections = rehearsal.corrections(); });
   };
-  correct(nullptr);
-  Rehearsal rehearsal(shrunk.graph(), analysis.map, removed);
+  correct();
   bool training = false;
   for (const AnalysedRun& run : analysis.runs) {
     if (run.options.training && !std::exchange(training, true)) {
-      correct(rehearsal.corrections());
+      correct();
     }
     rehearsal.repeat(trial, run);
     if (!training && rehearsal.outputs().size() != run.outputs.size()) {
