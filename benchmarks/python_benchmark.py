@@ -1,4 +1,4 @@
-"""Times netfold beside NNCF from Python, as multiples of the plain model's time.
+"""Times netfold beside NNCF and torchao from Python, as multiples of the plain model's time.
 
 The sides alternate, and each figure is a median. Weights are random, and batches hold 1 sample (8
 in training). The rows:
@@ -8,23 +8,20 @@ in training). The rows:
   graph, one mode     netfold: all of `wrap` with `record_training=False`. NNCF: `build_graph`.
   wrap, both modes    All of `wrap`, against a plain eval forward plus a plain train forward.
   scripted forward    A wrapped TorchScript module, against that module.
-  INT8, 100 samples   From the plain model to the quantized one, against 100 plain forwards. NNCF's
-                      bias correction and SmoothQuant are off, so that both do the same work.
+  INT8, 100 samples   From the plain model to the quantized one, against 100 plain forwards. Each
+                      side has its default recipe.
   simulated forward   A forward through the quantized model.
-  training step       Forward, backward and SGD with momentum on the quantized model.
+  training step       Forward, backward and SGD with momentum on the quantized model. torchao's
+                      post-training result does not train.
 
-The last three need --int8. NNCF compiles its kernels the first time that they run.
+--int8 gives the last three in place of the others. NNCF compiles its kernels on first use.
 """
 
 import argparse
-import contextlib
 import copy
+import functools
 import gc
-import importlib.util
-import io
 import itertools
-import logging
-import os
 import statistics
 import time
 import warnings
@@ -33,6 +30,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from quantizers import Method, installed_methods, load_nncf
 from torch import nn
 
 import netfold
@@ -106,14 +104,14 @@ class Row:
     work: str
     plain: Job
     ours: Job
-    peer: Job | None = None
+    peers: tuple[Job, ...] = ()
     warm_ups: int = 1
     # Unset: as many as the time allows.
     rounds: int | None = None
 
 
 def medians(row: Row, budget: float, clock: Callable[[], float]) -> list[float]:
-    jobs = [job for job in (row.plain, row.ours, row.peer) if job]
+    jobs = [row.plain, row.ours, *row.peers]
     for job in jobs * row.warm_ups:
         job()
     # The libraries' own objects would make each full collection cost as much as a forward.
@@ -146,13 +144,14 @@ def tracing_rows(workload: Workload, nncf: Any) -> Iterator[Row]:
         hooks.register_pre_function_hook(peer.model, "output", 0, nn.Identity())
     # With a copy for each side, all three read their weights from equally cold memory.
     plain = copy.deepcopy(model)
-    yield Row("traced forward", lambda: plain(x), lambda: net(x), peer and (lambda: peer.model(x)))
+    peers = (lambda: peer.model(x),) if peer else ()
+    yield Row("traced forward", lambda: plain(x), lambda: net(x), peers)
 
     yield Row(
         "graph, one mode",
         lambda: plain(x),
         lambda: netfold.wrap(model, x, record_training=False),
-        peer and peer.build_graph,
+        (peer.build_graph,) if peer else (),
     )
 
     def both_modes() -> None:
@@ -180,62 +179,34 @@ def training_step(model: nn.Module, batch: torch.Tensor) -> Job:
     return step
 
 
-def int8_rows(workload: Workload, nncf: Any) -> Iterator[Row]:
-    model, data = workload.make().eval(), [workload.inputs(1) for _ in range(SAMPLES)]
-    plain, x = copy.deepcopy(model), data[0]
-    # The loop's first axis is time, which netfold would count as samples.
-    initializer = {"range": {"num_init_samples": SAMPLES * len(x)}}
-    config = {"compression": {"algorithm": "quantization", "initializer": initializer}}
+def int8_rows(workload: Workload, methods: dict[str, Method]) -> Iterator[Row]:
+    model, data = workload.make().eval(), [(workload.inputs(1),) for _ in range(SAMPLES)]
+    x = data[0][0]
     quantized: dict[str, nn.Module] = {}
     # NNCF changes the model that it is given, so each round takes a copy that was made beforehand.
     rounds = 3
-    copies = [copy.deepcopy(model) for _ in range(rounds + 1 if nncf else 0)]
+    copies = [copy.deepcopy(model) for _ in range((rounds + 1) * len(methods))]
 
-    def ours(data: list[torch.Tensor] = data) -> None:
-        quantized["ours"] = net = netfold.wrap(model, x)
-        netfold.compress(net, config, data)
-
-    def peer(data: list[torch.Tensor] = data) -> None:
-        with contextlib.redirect_stdout(io.StringIO()):
-            quantized["peer"] = nncf.quantize(
-                copies.pop(),
-                nncf.Dataset(data),
-                subset_size=len(data),
-                model_type=nncf.ModelType.TRANSFORMER if workload.transformer else None,
-                advanced_parameters=nncf.AdvancedQuantizationParameters(
-                    disable_bias_correction=True,
-                    smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(-1, -1),
-                ),
-            )
+    def quantize(name: str, samples: int = SAMPLES) -> None:
+        quantized[name] = methods[name](copies.pop(), data[:samples], workload.transformer).model
 
     def hundred() -> None:
         for sample in data:
-            plain(sample)
+            model(*sample)
 
-    plain(x)
-    ours(data[:1])
-    if nncf:
-        peer(data[:1])
-    yield Row(f"INT8, {SAMPLES} samples", hundred, ours, nncf and peer, warm_ups=0, rounds=rounds)
+    model(x)
+    for name in methods:
+        quantize(name, 2)
+    ours, *peers = (functools.partial(quantize, name) for name in methods)
+    yield Row(f"INT8, {SAMPLES} samples", hundred, ours, tuple(peers), warm_ups=0, rounds=rounds)
 
-    net, theirs = quantized["ours"], quantized.get("peer")
-    yield Row("simulated forward", lambda: plain(x), lambda: net(x), nncf and (lambda: theirs(x)))
+    ours, *peers = (functools.partial(each, x) for each in quantized.values())
+    yield Row("simulated forward", lambda: model(x), ours, tuple(peers))
+
     batch = workload.inputs(8)
-    steps = [training_step(each, batch) for each in (plain, net, theirs) if each is not None]
-    yield Row("training step", *steps)
-
-
-def load_nncf() -> Any:
-    if importlib.util.find_spec("nncf") is None:
-        print("NNCF is not installed, so its column is left out. `./dev peers` installs it.")
-        return None
-    os.environ["NNCF_CI"] = "1"
-    import nncf
-    import nncf.torch
-
-    # It warns if its kernels fail to compile, and then runs slower ones.
-    nncf.set_log_level(logging.WARNING)
-    return nncf
+    quantized.pop("torchao", None)
+    plain, ours, *peers = (training_step(each, batch) for each in (model, *quantized.values()))
+    yield Row("training step", plain, ours, tuple(peers))
 
 
 def main() -> None:
@@ -243,7 +214,8 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("filter", nargs="?", default="", help="part of a model's name")
-    parser.add_argument("--int8", action="store_true", help="add the INT8 rows, which take minutes")
+    parser.add_argument("--int8", action="store_true", help="the INT8 rows, which take minutes")
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--seconds", type=float, default=2, help="the least time for each row")
     parser.add_argument(
         "--cpu-time", action="store_true", help="for a busy machine: one thread, and its CPU time"
@@ -257,19 +229,22 @@ def main() -> None:
         print(f"No model's name contains {args.filter!r}. The models: {', '.join(WORKLOADS)}")
         return
     warnings.simplefilter("ignore", torch.jit.TracerWarning)
-    nncf = load_nncf()
+    methods = installed_methods()
+    if args.alone:
+        methods = {"netfold": methods["netfold"]}
+    nncf = load_nncf() if "NNCF" in methods else None
     peer = f", NNCF {nncf.__version__}" if nncf else ""
     timing = "CPU time of one thread" if args.cpu_time else f"threads: {torch.get_num_threads()}"
     print(f"torch {torch.__version__}{peer}; {timing}")
-    print(f"{'Model':14} {'Work':18} {'Plain ms':>10} {'netfold':>8}" + "     NNCF" * bool(nncf))
+    print(f"{'Model':14} {'Work':18} {'Plain ms':>10}", *(f"{name:>8}" for name in methods))
     for name in names:
-        for rows in [tracing_rows, int8_rows] if args.int8 else [tracing_rows]:
-            torch.manual_seed(0)
-            with torch.no_grad():
-                for row in rows(WORKLOADS[name], nncf):
-                    plain, *others = medians(row, args.seconds, clock)
-                    ratios = " ".join(f"{each / plain:8.2f}" for each in others)
-                    print(f"{name:14} {row.work:18} {1e3 * plain:10.2f} {ratios}", flush=True)
+        torch.manual_seed(0)
+        workload = WORKLOADS[name]
+        with torch.no_grad():
+            for row in int8_rows(workload, methods) if args.int8 else tracing_rows(workload, nncf):
+                plain, *others = medians(row, args.seconds, clock)
+                ratios = " ".join(f"{each / plain:8.2f}" for each in others)
+                print(f"{name:14} {row.work:18} {1e3 * plain:10.2f} {ratios}", flush=True)
 
 
 if __name__ == "__main__":

@@ -67,9 +67,11 @@ def with_torchao(model: nn.Module, data: Sequence[Inputs], transformer: bool) ->
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
     from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
 
-    # Export takes a size of 1 for a constant.
-    example = tuple(torch.cat([tensor, tensor]) for tensor in data[0])
-    shapes = [{0: torch.export.Dim.AUTO} for _ in example]
+    example, shapes = data[0], None
+    if len(example[0]) == 1:
+        # Export would take a batch of 1 for a constant.
+        example = tuple(torch.cat([tensor, tensor]) for tensor in example)
+        shapes = [{0: torch.export.Dim.AUTO} for _ in example]
     exported = torch.export.export(model, example, dynamic_shapes=shapes)
     quantizer = x86.X86InductorQuantizer()
     quantizer.set_global(x86.get_default_x86_inductor_quantization_config())

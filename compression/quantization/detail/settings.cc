@@ -79,7 +79,7 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
                                       "quantize_inputs", "quantize_outputs", "overflow_fix",
                                       "initializer", "bias_correction", "smooth_quant"}));
   section.child("scope_overrides").allow({"weights", "activations"});
-  section.child("initializer").allow({"range"});
+
   const bool symmetric = section.choice("preset", false, {{"performance", true}, {"mixed", false}});
   weights = read_group(setup, "weights", {.per_channel = true});
   activations = read_group(setup, "activations", {.symmetric = symmetric});
@@ -101,7 +101,7 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
     smooth_quant = section.boolean("smooth_quant", true);
   }
 
-  const ConfigSection range = section.child("initializer").child("range");
+  const ConfigSection range = AlgorithmSetup::initializer(section, {"range"}).child("range");
   range.allow({"num_init_samples", "type", "params"});
   samples = range.integer("num_init_samples", kDefaultSamples, {.min = 1});
   read_ranges(range, *this);
