@@ -251,6 +251,28 @@ TEST(FakeQuantize, RecordsHistoryOnlyWhenNeeded) {
   EXPECT_FALSE(fake_quantize(floats({1}), scale, {}, {}).requires_grad());
 }
 
+TEST(FakeQuantize, WritesIntoNoGradientThatAnotherHolds) {
+  const auto scale = floats({1});
+  const auto x = floats({0, 9, 0, 9}).requires_grad_();
+  const auto other = torch::zeros({4}).requires_grad_();
+  const auto inside = floats({1, 0, 1, 0});
+  const auto given = torch::ones({4});
+  EXPECT_TRUE(
+      same(torch::autograd::grad({fake_quantize(x, scale, {}, {-4, 3})}, {x}, {given})[0], inside));
+  EXPECT_TRUE(same(given, torch::ones({4})));
+
+  // A sum hands one tensor to both sides, here through a view.
+  at::Tensor kept;
+  const auto y = fake_quantize(x, scale, {}, {-4, 3});
+  const auto z = fake_quantize(x, scale, {}, {-4, 3});
+  z.register_hook([&](const at::Tensor& grad) { kept = grad; });
+  const auto sum = other.view({2, 2}) + y.view({2, 2}) + z.view({2, 2});
+  const auto grads = torch::autograd::grad({(sum * 2).sum()}, {x, other});
+  EXPECT_TRUE(same(grads[0], 4 * inside));
+  EXPECT_TRUE(same(grads[1], 2 * given));
+  EXPECT_TRUE(same(kept, 2 * given));
+}
+
 TEST(FakeQuantize, KeepsCopyOnWriteMarks) {
   const std::vector<at::Tensor> inputs{torch::randn({8}), floats({0.5}), floats({1})};
   for (const at::Tensor& input : inputs) input._lazy_clone();

@@ -22,13 +22,22 @@ enum Input { kX, kScale, kZeroPoint, kInputCount };
 using Inputs = std::array<at::Tensor, kInputCount>;
 using Wanted = std::array<bool, kInputCount>;
 
+// Nothing else can see the tensor's memory. A view's base, which only the view holds, is no other.
+bool is_held_alone(const at::Tensor& tensor) {
+  const bool is_view = tensor.is_view();
+  return tensor.use_count() == 1 && tensor.storage().resizable() &&
+         tensor.storage().use_count() == (is_view ? 2 : 1) &&
+         (!is_view || tensor._base().use_count() == 1);
+}
+
 // `grad` with the type and layout of `x`. The strides of dimensions of size 1 do not matter.
-at::Tensor laid_out_like(const at::Tensor& grad, const at::Tensor& x) {
+at::Tensor laid_out_like(at::Tensor grad, const at::Tensor& x) {
   bool same = grad.scalar_type() == x.scalar_type();
   for (int64_t dim = 0; dim < x.dim(); ++dim) {
     same = same && (x.size(dim) == 1 || grad.stride(dim) == x.stride(dim));
   }
-  return same ? grad : allocate_like(x).copy_(grad);
+  if (same) return grad;
+  return allocate_like(x).copy_(grad);
 }
 
 // The gradient of `parameter`: the sum of each channel's partial results, times `factor(channel)`.
@@ -45,17 +54,18 @@ at::Tensor gather(const std::vector<double>& partials, const at::Tensor& paramet
   return result;
 }
 
-variable_list fused_gradients(const at::Tensor& output_grad, const Inputs& inputs, Wanted wanted,
+variable_list fused_gradients(at::Tensor output_grad, const Inputs& inputs, Wanted wanted,
                               const Grid& grid) {
   const at::Tensor& x = inputs[kX];
-  const at::Tensor grad = laid_out_like(output_grad, x);
+  const at::Tensor grad = laid_out_like(std::move(output_grad), x);
   const QuantizerView quantizer = view_quantizer(inputs[kScale], inputs[kZeroPoint], grid);
   const Tiling tiling(x, grid.axis);
 
   variable_list result(kInputCount);
   std::vector<double> scale_sums(wanted[kScale] ? tiling.partials() : 0);
   std::vector<double> zero_point_sums(wanted[kZeroPoint] ? tiling.partials() : 0);
-  if (wanted[kX]) result[kX] = allocate_like(x);
+  // Fresh memory costs more in page faults than the kernel does in time.
+  if (wanted[kX]) result[kX] = is_held_alone(grad) ? grad : allocate_like(x);
   const GradientSinks sinks{wanted[kX] ? result[kX].mutable_data_ptr() : nullptr,
                             wanted[kScale] ? scale_sums.data() : nullptr,
                             wanted[kZeroPoint] ? zero_point_sums.data() : nullptr};
@@ -112,7 +122,7 @@ class FakeQuantizeBackward final : public torch::autograd::Node {
 
  private:
   variable_list apply(variable_list&& grads) override {
-    const at::Tensor& grad = grads[0];
+    at::Tensor grad = std::move(grads[0]);
     if (!grad.defined()) return variable_list(kInputCount);
     const Inputs inputs = unpack();
     if (at::GradMode::is_enabled() || operators_are_watched() || !is_fusable(grad) ||
@@ -121,7 +131,7 @@ class FakeQuantizeBackward final : public torch::autograd::Node {
     }
     const Wanted wanted{task_should_compute_output(kX), task_should_compute_output(kScale),
                         task_should_compute_output(kZeroPoint)};
-    return fused_gradients(grad, inputs, wanted, grid_);
+    return fused_gradients(std::move(grad), inputs, wanted, grid_);
   }
 
   // Saved-tensor hooks may hand back another type or layout than they were given.
