@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cstdio>
 
+#include "models.h"
 #include "models/resnet.h"
 
 namespace {
@@ -53,14 +54,16 @@ struct Timing {
   double ours;
 };
 
-Timing alternate(const Job& plain, const Job& ours) {
+Timing alternate(const Job& plain, const Job& ours, size_t fewest_rounds = 7) {
   constexpr double kBudget = 2;
-  constexpr size_t kFewestRounds = 11;
-  plain();
-  ours();
+  // With few rounds each is long, and needs no warming up.
+  if (fewest_rounds > 3) {
+    plain();
+    ours();
+  }
   std::vector<double> plain_times;
   std::vector<double> our_times;
-  for (double spent = 0; spent < kBudget || our_times.size() < kFewestRounds;) {
+  for (double spent = 0; spent < kBudget || our_times.size() < fewest_rounds;) {
     plain_times.push_back(seconds(plain));
     our_times.push_back(seconds(ours));
     spent += plain_times.back() + our_times.back();
@@ -114,7 +117,7 @@ void measure(const std::string& name, const torch::Tensor& input, const torch::T
       net = netfold::wrap(model, {input});
       netfold::compress(net, config, data);
     };
-    report(name, "INT8 on 100 samples", alternate(hundred, calibrate));
+    report(name, "INT8 on 100 samples", alternate(hundred, calibrate, 3));
     report(name, "simulated INT8 forward", alternate(plain, [&] { net(input); }));
   }
   Model twin;
@@ -160,6 +163,14 @@ int main(int argc, char** argv) try {
   if (wanted("ResNet-18")) {
     measure<examples::ResNet18>("ResNet-18", torch::randn({1, 3, 224, 224}),
                                 torch::randn({8, 3, 224, 224}));
+  }
+  if (wanted("MobileNetV2")) {
+    measure<benchmarks::MobileNetV2>("MobileNetV2", torch::randn({1, 3, 224, 224}),
+                                     torch::randn({8, 3, 224, 224}));
+  }
+  if (wanted("DistilBERT")) {
+    measure<benchmarks::DistilBert>("DistilBERT", torch::randint(1000, {1, 64}),
+                                    torch::randint(1000, {8, 64}));
   }
   for (const int64_t length : {1'000, 100'000, 1'000'000}) {
     if (wanted("Chain of " + std::to_string(length) + " nodes")) {

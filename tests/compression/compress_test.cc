@@ -257,6 +257,26 @@ TEST_F(CompressTest, RangeEstimatorsGiveTheirHandCalculatedRanges) {
   EXPECT_NEAR(step(R"("type": "threesigma")", {spike}), 4.4 / 255, 1e-7);
 }
 
+TEST_F(CompressTest, EachSpellingOfLinearIsSmoothedAndCorrected) {
+  for (const Tensor& x : {torch::rand({64, 8}), torch::rand({16, 4, 8})}) {
+    x.select(-1, 3).mul_(50);
+    torch::nn::Linear model(8, 6);
+    auto net = wrap(model, {x});
+    const auto values =
+        compress(
+            net,
+            algorithm("quantization", R"("weights": {"bits": 3}, "smooth_quant": {"alpha": 0.5})"),
+            std::vector{x})
+            .statistics()["quantization"]
+            .values;
+    EXPECT_EQ(values.at("smoothed_activations"), 1);
+    EXPECT_EQ(values.at("corrected_biases"), 1);
+    // Three bits move single outputs far more than their means.
+    const Tensor error = (net(x) - model(x)).flatten(0, -2);
+    EXPECT_LT(error.mean(0).abs().max().item<float>(), error.abs().max().item<float>() / 50);
+  }
+}
+
 TEST_F(CompressTest, ObeysPrecisionKeysAndSelectors) {
   const Tensor x = torch::randn({2, 3, 6, 6});
   auto net = wrap(Fork(), {x}, {.ignored_scopes = {"right"}});
