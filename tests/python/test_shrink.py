@@ -39,7 +39,8 @@ def small_cnn():
 def test_equals_a_model_that_was_cut_by_hand():
     model = nn.Sequential(conv(3, 8, 3), nn.BatchNorm2d(8), nn.Sigmoid(), conv(8, 4))
     net, _ = pruned(model, images())
-    kept = model[0].weight.flatten(1).norm(dim=1).topk(4).indices.sort().values
+    scores = model[0].weight.flatten(1).norm(dim=1) * model[3].weight.flatten(1).norm(dim=0)
+    kept = scores.topk(4).indices.sort().values
     small = nn.Sequential(conv(3, 4, 3), nn.BatchNorm2d(4), nn.Sigmoid(), conv(4, 4)).eval()
     state = {k: v[kept] if v.dim() and k[0] in "01" else v for k, v in model.state_dict().items()}
     small.load_state_dict({**state, "3.weight": model[3].weight[:, kept]})
@@ -116,7 +117,8 @@ def test_e3_each_group_keeps_its_own_best_channels():
     net, _ = pruned(model, images())
     shrunk = shrink_exactly(net, images())
     assert shapes(shrunk)["1.weight"] == (32, 4, 3, 3)
-    norms = model[0].weight.flatten(1).norm(dim=1).view(4, 8)
+    read = model[1].weight.view(4, 16, 8, 9).norm(dim=(1, 3))
+    norms = model[0].weight.flatten(1).norm(dim=1).view(4, 8) * read
     best = (norms.topk(4).indices.sort().values + 8 * torch.arange(4)[:, None]).flatten()
     assert torch.equal(shrunk.wrapped[0].weight, model[0].weight[best])
 
@@ -499,14 +501,14 @@ def test_other_algorithms_come_along(algorithms):
     assert torch.isclose(shrunk(x), net(x), 1e-4, 1e-4).all(1).sum() >= 14
 
 
-@pytest.mark.parametrize("first", ["fold", "prune"])
+@pytest.mark.parametrize("first", ["fold", "shrink"])
 def test_a_folded_batch_norm_comes_along(first):
     net = netfold.wrap(randomize(small_cnn()), images())
-    steps = [netfold.fold_batch_norm, lambda net: netfold.compress(net, {"compression": pruning()})]
-    if first == "prune":
-        steps[0](net := netfold.shrink(pruned(small_cnn(), images())[0]))
-    else:
-        [step(net) for step in steps]
+    if first == "fold":
+        assert netfold.fold_batch_norm(net)
+    netfold.compress(net, {"compression": pruning()})
+    if first == "shrink":
+        assert netfold.fold_batch_norm(net := netfold.shrink(net))
     assert shapes(shrink_exactly(net, images()))["0.weight"][0] == 8
 
 

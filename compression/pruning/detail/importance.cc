@@ -31,9 +31,13 @@ const at::Tensor& weight_named(const ModuleTree& tree, const std::string& name,
                                     "\" in its recorded shape, which the model does not have.");
 }
 
+at::Tensor widened(const at::Tensor& tensor) {
+  return tensor.detach().to(c10::promoteTypes(tensor.scalar_type(), at::kFloat));
+}
+
 /// A matrix with a row for each channel at `place`.
 at::Tensor channel_rows(const at::Tensor& tensor, const AxisPlace& place) {
-  const at::Tensor wide = tensor.detach().to(c10::promoteTypes(tensor.scalar_type(), at::kFloat));
+  const at::Tensor wide = widened(tensor);
   const at::Tensor front = place.groups == 1
                                ? wide.movedim(place.dim, 0)
                                : wide.unflatten(0, {place.groups, -1}).transpose(1, 2);
@@ -43,6 +47,10 @@ at::Tensor channel_rows(const at::Tensor& tensor, const AxisPlace& place) {
 std::vector<double> to_vector(const at::Tensor& values) {
   const at::Tensor plain = values.to(at::kCPU, at::kDouble).contiguous();
   return {plain.const_data_ptr<double>(), plain.const_data_ptr<double>() + plain.numel()};
+}
+
+bool all_finite(const std::vector<double>& values) {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
 /// Each row's distance from all the others. The least lie nearest their geometric median.
@@ -56,6 +64,58 @@ at::Tensor summed_distances(const at::Tensor& rows) {
     at::Tensor distances = squares.addmm(block, centred.t(), 1, -2);
     distances.add_(squares.slice(0, first, first + kBlock).unsqueeze(1)).diagonal(first).zero_();
     sums.add_(distances.clamp_min_(0).sqrt_().sum(0));
+  }
+  return sums;
+}
+
+/// The norms along the second axis. Blocks that fit the cache are faster than a transposed copy.
+at::Tensor column_norms(const at::Tensor& weight, int64_t order) {
+  constexpr int64_t kBlock = 1 << 17;
+  at::Tensor sums;
+  for (const at::Tensor& block : weight.detach().split(1 + (kBlock / weight[0].numel()))) {
+    const at::Tensor own = (order == 1 ? widened(block).abs() : widened(block).square()).sum(0);
+    sums = sums.defined() ? sums.add_(own) : own;
+  }
+  return sums.reshape({weight.size(1), -1}).sum(1).pow(1 / static_cast<double>(order));
+}
+
+at::Tensor measure(const at::Tensor& weight, const AxisPlace& place, Importance importance) {
+  if (importance == Importance::kGeometricMedian) {
+    return summed_distances(channel_rows(weight, place));
+  }
+  const int64_t order = importance == Importance::kL1 ? 1 : 2;
+  return place.dim == 1 && place.groups == 1
+             ? column_norms(weight, order)
+             : at::linalg_vector_norm(channel_rows(weight, place), order, 1);
+}
+
+/// Each unit's mean, over its channels in the weights that have `role` for it.
+Scores relative_measures(const ChannelMap& map, const ModuleTree& tree, Importance importance,
+                         bool AxisPlace::* role) {
+  Scores sums(map.units.size());
+  std::vector<int> counts(map.units.size());
+  for (const auto& [name, layout] : map.weights) {
+    for (const AxisPlace& place : layout) {
+      if (!(place.*role) || !map.has_free(place.axis)) {
+        continue;
+      }
+      const std::vector<double> values =
+          to_vector(measure(weight_named(tree, name, map, place), place, importance));
+      if (!all_finite(values)) {
+        throw Error("filter_pruning", "the parameter \"" + name + "\" holds NaN or infinity.");
+      }
+      const double mean =
+          std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
+      for (size_t i = 0; i < values.size(); ++i) {
+        if (const Unit unit = map.axes[place.axis][i]; unit != kNoUnit) {
+          sums[unit] += mean > 0 ? values[i] / mean : 0;
+          ++counts[unit];
+        }
+      }
+    }
+  }
+  for (size_t unit = 0; unit < sums.size(); ++unit) {
+    sums[unit] /= std::max(counts[unit], 1);
   }
   return sums;
 }
@@ -77,10 +137,6 @@ void add_squares(const at::Tensor& changes, const std::vector<Unit>& units, Scor
       scores[unit] += sums[column];
     }
   }
-}
-
-bool all_finite(const std::vector<double>& values) {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
 }
 
 /// Multiplies each reader's input by ones, one for each sample and channel. Their gradients are the
@@ -149,35 +205,10 @@ class TaylorProbe {
 }  // namespace
 
 Scores filter_scores(const ChannelMap& map, const ModuleTree& tree, Importance importance) {
-  Scores sums(map.units.size());
-  std::vector<int> counts(map.units.size());
-  for (const auto& [name, layout] : map.weights) {
-    for (const AxisPlace& place : layout) {
-      if (!place.makes || !map.has_free(place.axis)) {
-        continue;
-      }
-      const at::Tensor rows = channel_rows(weight_named(tree, name, map, place), place);
-      const std::vector<double> values =
-          to_vector(importance == Importance::kGeometricMedian
-                        ? summed_distances(rows)
-                        : at::linalg_vector_norm(rows, importance == Importance::kL1 ? 1 : 2, 1));
-      if (!all_finite(values)) {
-        throw Error("filter_pruning", "the parameter \"" + name + "\" holds NaN or infinity.");
-      }
-      const double mean =
-          std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size());
-      for (size_t i = 0; i < values.size(); ++i) {
-        if (const Unit unit = map.axes[place.axis][i]; unit != kNoUnit) {
-          sums[unit] += mean > 0 ? values[i] / mean : 0;
-          ++counts[unit];
-        }
-      }
-    }
-  }
-  for (size_t unit = 0; unit < sums.size(); ++unit) {
-    sums[unit] /= std::max(counts[unit], 1);
-  }
-  return sums;
+  Scores scores = relative_measures(map, tree, importance, &AxisPlace::makes);
+  std::ranges::transform(scores, relative_measures(map, tree, importance, &AxisPlace::reads),
+                         scores.begin(), std::multiplies());
+  return scores;
 }
 
 Scores taylor_scores(const ChannelMap& map, const Network& net, const Data& data) {

@@ -10,7 +10,8 @@ enum class Importance : uint8_t { kL1, kL2, kGeometricMedian, kTaylor };
 /// One for each unit. Those of least score go first.
 using Scores = std::vector<double>;
 
-/// From the weights alone, so not for kTaylor. Each layer's filters count relative to its mean.
+/// From the weights alone, so not for kTaylor. The measure of the filters that make a unit, times
+/// that of the weights that read it, each relative to its layer's mean.
 Scores filter_scores(const ChannelMap& map, const ModuleTree& tree, Importance importance);
 
 /// The square of the first-order change that removing each unit makes, summed over samples. It is

@@ -1,4 +1,5 @@
 #include <ATen/ops/cat.h>
+#include <c10/util/accumulate.h>
 #include <netfold/compression/pruning/detail/observed_run.h>
 #include <netfold/runtime/detail/dry_run.h>
 
@@ -19,17 +20,37 @@ void record_training(const Network& net) {
   }
 }
 
+/// A number for each sample, made from nothing else, as stochastic depth draws them.
+bool is_noise(const Graph& graph, const Node& node) {
+  const Shape& shape = node.outputs.empty() ? Shape() : node.outputs[0].shape;
+  if (shape.size() < 2 || c10::multiply_integers(shape) != shape[0] || node.in_loop) {
+    return false;
+  }
+  return node.metatype == Metatype::kFactory ||
+         (is_a(node.metatype, Metatype::kPointwise) && node.edges.size() == 1 &&
+          !node.edges[0].carried && std::ranges::count(node.ports, true, &Port::present) == 1 &&
+          is_noise(graph, graph[node.edges[0].producer]));
+}
+
+/// The edge whose channels dropout or stochastic depth passes on; null for any other node.
+const Edge* passed_on(const Graph& graph, const Node& node) {
+  const bool drops = node.metatype == Metatype::kDropout && node.edges.size() == 1;
+  const bool scales = node.op == "mul" && node.edges.size() == 2 && !node.runs_in_eval &&
+                      node.edges[0].port == 0 && node.edges[1].port == 1 &&
+                      is_noise(graph, graph[node.edges[1].producer]);
+  return drops || scales ? node.edges.data() : nullptr;
+}
+
 std::pair<NodeId, int32_t> behind_dropout(const Graph& graph, const Edge* edge) {
-  while (graph[edge->producer].metatype == Metatype::kDropout &&
-         graph[edge->producer].edges.size() == 1 && !edge->carried) {
-    edge = graph[edge->producer].edges.data();
+  while (const Edge* earlier = edge->carried ? nullptr : passed_on(graph, graph[edge->producer])) {
+    edge = earlier;
   }
   return {edge->producer, edge->output};
 }
 
 bool may_differ(const Graph& graph, const Node& node) {
   const auto has_axes = [](const TensorSpec& spec) { return !spec.shape.empty(); };
-  if (!node.runs_in_eval && node.metatype != Metatype::kDropout &&
+  if (!node.runs_in_eval && passed_on(graph, node) == nullptr && !is_noise(graph, node) &&
       (std::ranges::any_of(node.ports, has_axes) || std::ranges::any_of(node.outputs, has_axes))) {
     return true;
   }
