@@ -68,6 +68,10 @@ def sparsity(**params):
     return {"compression": [{"algorithm": "magnitude_sparsity", "params": params}]}
 
 
+def pruning(**params):
+    return {"compression": {"algorithm": "filter_pruning", "params": params}}
+
+
 STEPS = {"multistep_steps": [1, 3], "multistep_sparsity_levels": [0.1, 0.2, 0.3]}
 PRECISION = {"bits": 2, "mode": "asymmetric", "per_channel": True, "signed": False}
 ACCEPTED = [
@@ -85,6 +89,10 @@ ACCEPTED = [
     quantization(initializer={"batchnorm_adaptation": {"num_bn_adaptation_samples": 2}}),
     quantization(bias_correction=False, smooth_quant=True),
     quantization(smooth_quant={"alpha": 0.5}),
+    {"compression": {"algorithm": "filter_pruning", "pruning_init": 0.1}},
+    pruning(pruning_target=0.25, schedule="exponential", pruning_steps=3, num_init_steps=1),
+    pruning(pruning_flops_target=0.2, filter_importance="taylor", all_weights=True),
+    pruning(schedule="baseline", prune_first_conv=True, prune_downsample_convs=True),
     {"compression": {"algorithm": "magnitude_sparsity", "sparsity_init": 0.3}},
     sparsity(power=3, concave=False, sparsity_target=0.9, sparsity_target_epoch=0),
     sparsity(schedule="exponential", update_per_optimizer_step=True, steps_per_epoch=10),
@@ -110,6 +118,10 @@ REFUSED = [
     quantization(scope_overrides={"0": PRECISION}),
     quantization(scope_overrides={"weights": {"0": {"ignored_scopes": "0"}}}),
     quantization(initializer={"range": {"num_init_samples": 0}}),
+    pruning(pruning_target=1),
+    pruning(pruning_target=0.2, pruning_flops_target=0.2),
+    pruning(schedule="baseline", pruning_steps=3),
+    pruning(filter_importance="L3"),
     sparsity(sparsity_target=1),
     sparsity(power=0),
     sparsity(schedule="exponential", power=2),
