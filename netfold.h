@@ -1,13 +1,16 @@
 #pragma once
 
+#include <netfold/compression/checkpoint/checkpoint.h>
 #include <netfold/compression/compress.h>
 #include <netfold/compression/config/config.h>
 #include <netfold/compression/folding/fold_batch_norm.h>
 #include <netfold/compression/progress.h>
 #include <netfold/compression/pruning/shrink.h>
 #include <netfold/compression/quantization/quantizer.h>
+#include <netfold/compression/strip.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/hooks/call_hook.h>
+#include <netfold/runtime/hooks/forward_hook.h>
 #include <netfold/runtime/module_scope.h>
 #include <netfold/runtime/operators/operator_table.h>
 #include <netfold/runtime/suspend_tracing.h>

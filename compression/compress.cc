@@ -1,8 +1,11 @@
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
 #include <netfold/compression/compress.h>
+#include <netfold/compression/distillation/detail/knowledge_distillation.h>
 #include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/quantization/detail/builder.h>
+#include <netfold/compression/sparsity/detail/const_sparsity.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
+#include <netfold/compression/sparsity/detail/rb_sparsity.h>
 #include <netfold/graph/error.h>
 
 namespace netfold {
@@ -14,11 +17,19 @@ Controller compress(Network& net, const Config& config, const Data& data) {
                                   .narrowed({config.ignored_scopes(), config.target_scopes()}, net);
   std::vector<std::shared_ptr<AlgorithmBuilder>> builders;
   for (const ConfigSection& section : config.algorithms()) {
-    const auto make =
-        section.choice<MakeBuilder>("algorithm", nullptr,
-                                    {{"quantization", &detail::make_quantization},
-                                     {"filter_pruning", &detail::make_filter_pruning},
-                                     {"magnitude_sparsity", &detail::make_magnitude_sparsity}});
+    if (section.string("algorithm", "") == "binarization") {
+      section.fail("algorithm",
+                   "is \"binarization\", which is not supported. The nearest is \"quantization\" "
+                   "with 2 bits");
+    }
+    const auto make = section.choice<MakeBuilder>(
+        "algorithm", nullptr,
+        {{"quantization", &detail::make_quantization},
+         {"filter_pruning", &detail::make_filter_pruning},
+         {"magnitude_sparsity", &detail::make_magnitude_sparsity},
+         {"rb_sparsity", &detail::make_rb_sparsity},
+         {"const_sparsity", &detail::make_const_sparsity},
+         {"knowledge_distillation", &detail::make_knowledge_distillation}});
     builders.push_back(make({section, net, reach.narrowed(section, net), data}));
   }
   if (auto adaptation = detail::make_batch_norm_adaptation(config, data)) {

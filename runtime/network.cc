@@ -295,6 +295,9 @@ OutputListener Network::announce_forward(const Repeat& repeat) const {
   const auto rerun = [&](std::vector<InsertionCommand> hooks) {
     detail::Session session{std::make_shared<Tracer>(*tracer())};
     session.tracer->update([&](detail::Snapshot& next) {
+      for (InsertionCommand& command : hooks) {
+        command.point = next.points().resolve(command.point, "Network");
+      }
       next.commands = std::make_shared<std::vector<InsertionCommand>>(std::move(hooks));
     });
     Outputs outputs;

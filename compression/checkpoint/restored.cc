@@ -43,6 +43,11 @@ std::vector<AlgorithmStatistics::Row> Restored::rows(std::string_view key) const
   for (const Restored& row : children(key)) {
     rows.push_back({row.string("name"), {}, row.string("note")});
     const Restored values = row.child("values");
+    // Each look-up is linear.
+    constexpr size_t kMaxColumns = 256;
+    if (values.section_.json()->as<detail::Json::Object>()->size() > kMaxColumns) {
+      row.fail("values", "has too many columns");
+    }
     for (const auto& member : *values.section_.json()->as<detail::Json::Object>()) {
       rows.back().values[member.key] = values.number(member.key);
     }

@@ -1,7 +1,6 @@
-#include <ATen/ops/_unsafe_view.h>
 #include <c10/core/InferenceMode.h>
+#include <netfold/compression/folding/detail/folded_hooks.h>
 #include <netfold/compression/folding/fold_batch_norm.h>
-#include <netfold/runtime/hooks/call_hook.h>
 #include <netfold/runtime/hooks/detail/transfer_plan.h>
 #include <netfold/runtime/operators/operator_table.h>
 
@@ -9,82 +8,6 @@ namespace netfold {
 namespace {
 
 constexpr const char* kName = "fold_batch_norm";
-
-/// `values`, one for each channel, shaped to broadcast along `axis` of `tensor`.
-at::Tensor along(const at::Tensor& values, int64_t axis, const at::Tensor& tensor) {
-  std::vector<int64_t> shape(tensor.dim(), 1);
-  shape[axis] = -1;
-  return values.to(tensor.scalar_type()).view(shape);
-}
-
-class ScaledWeight : public Hook {
- public:
-  ScaledWeight(const at::Tensor& scale, int64_t axis)
-      : scale_(register_buffer("scale", scale.clone())), axis_(axis) {}
-
-  at::Tensor forward(const at::Tensor& weight) override {
-    return weight.mul(along(scale_, axis_, weight));
-  }
-  bool is_pure() const override { return true; }
-  std::shared_ptr<Hook> copy() const override {
-    return std::make_shared<ScaledWeight>(scale_, axis_);
-  }
-
- private:
-  at::Tensor scale_;
-  int64_t axis_;
-};
-
-class ShiftedBias : public CallHook {
- public:
-  ShiftedBias(const at::Tensor& scale, const at::Tensor& shift, size_t argument)
-      : scale_(register_buffer("scale", scale.clone())),
-        shift_(register_parameter("shift", shift.detach().clone())),
-        argument_(argument) {}
-
-  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/,
-                     std::span<c10::IValue> arguments) override {
-    c10::IValue& bias = arguments[argument_];
-    // Whatever the spelling, the weight is a convolution's or a linear's second argument, or
-    // addmm's third.
-    const at::ScalarType type = arguments[argument_ == 0 ? 2 : 1].toTensor().scalar_type();
-    const bool has_bias = bias.isTensor() && bias.toTensor().defined();
-    bias = (has_bias ? shift_.addcmul(bias.toTensor(), scale_) : shift_).to(type);
-    return {};
-  }
-  std::shared_ptr<Hook> copy() const override {
-    return std::make_shared<ShiftedBias>(scale_, shift_, argument_);
-  }
-
- private:
-  at::Tensor scale_;
-  at::Tensor shift_;
-  size_t argument_;
-};
-
-/// Stands for the batch norm. It adds the shift itself after a product that takes no bias.
-class Folded : public CallHook {
- public:
-  explicit Folded(const at::Tensor& shift) {
-    if (shift.defined()) {
-      shift_ = register_parameter("shift", shift.detach().clone());
-    }
-  }
-
-  at::Tensor rewrite(const c10::FunctionSchema& /*schema*/,
-                     std::span<c10::IValue> arguments) override {
-    const at::Tensor& input = arguments[0].toTensor();
-    // A tensor of its own, so that a second reader of the input shows; and no view for autograd,
-    // which would slow an in-place activation down.
-    return shift_.defined() ? input.add(along(shift_, 1, input))
-                            : at::_unsafe_view(input, input.sizes());
-  }
-  bool absorbed() const override { return true; }
-  std::shared_ptr<Hook> copy() const override { return std::make_shared<Folded>(shift_); }
-
- private:
-  at::Tensor shift_;
-};
 
 /// A layer and its batch norm, with what a dry run showed of their calls.
 struct Pair {
@@ -268,15 +191,15 @@ class Folder : public AlgorithmBuilder {
                                         std::move(hook), priority::kDefault, name});
     };
     const int64_t axis = pair.layer.ports[pair.weight_port].channel_axis.value_or(0);
-    add(pair.layer, pair.weight_port, std::make_shared<ScaledWeight>(pair.scale, axis),
+    add(pair.layer, pair.weight_port, std::make_shared<detail::ScaledWeight>(pair.scale, axis),
         "folded_weight");
     if (pair.bias_argument) {
       add(pair.layer, pair.weight_port,
-          std::make_shared<ShiftedBias>(pair.scale, pair.shift, *pair.bias_argument),
+          std::make_shared<detail::ShiftedBias>(pair.scale, pair.shift, *pair.bias_argument),
           "folded_bias");
     }
-    add(pair.norm, 0, std::make_shared<Folded>(pair.bias_argument ? at::Tensor() : pair.shift),
-        "folded");
+    add(pair.norm, 0,
+        std::make_shared<detail::Folded>(pair.bias_argument ? at::Tensor() : pair.shift), "folded");
   }
 };
 

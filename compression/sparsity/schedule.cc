@@ -30,22 +30,36 @@ ConfigSection::Names SparsitySchedule::params_keys() {
           "sparsity_freeze_epoch",
           "power",
           "concave",
+          "patience",
           "multistep_steps",
           "multistep_sparsity_levels",
           "update_per_optimizer_step",
           "steps_per_epoch"};
 }
 
-SparsitySchedule::SparsitySchedule(const ConfigSection& algorithm, Kind default_kind) {
+SparsitySchedule::SparsitySchedule(const ConfigSection& algorithm, Kind default_kind,
+                                   double default_initial) {
   const ConfigSection params = algorithm.child("params");
   kind_ = params.choice("schedule", default_kind,
                         {{"polynomial", Kind::kPolynomial},
                          {"exponential", Kind::kExponential},
-                         {"multistep", Kind::kMultistep}});
-  initial_ = algorithm.number("sparsity_init", 0, kLevel);
+                         {"multistep", Kind::kMultistep},
+                         {"adaptive", Kind::kAdaptive}});
+  initial_ = algorithm.number("sparsity_init", default_initial, kLevel);
   freeze_epoch_ = params.integer("sparsity_freeze_epoch", 100, {.min = 0});
   if (kind_ != Kind::kPolynomial) {
     refuse_keys(params, {"power", "concave"}, "applies only to the polynomial schedule");
+  }
+  if (kind_ != Kind::kAdaptive) {
+    refuse_keys(params, {"patience"}, "applies only to the adaptive schedule");
+  }
+  if (kind_ == Kind::kMultistep || kind_ == Kind::kAdaptive) {
+    const std::string cause =
+        "does not apply to the " + params.string("schedule", "") + " schedule";
+    refuse_keys(params, {"sparsity_target_epoch", "steps_per_epoch"}, cause);
+    if (params.boolean("update_per_optimizer_step", false)) {
+      params.fail("update_per_optimizer_step", cause);
+    }
   }
   if (kind_ == Kind::kMultistep) {
     read_steps(algorithm, params);
@@ -61,6 +75,7 @@ void SparsitySchedule::read_curve(const ConfigSection& params) {
   target_epoch_ = params.integer("sparsity_target_epoch", target_epoch_, {.min = 0});
   power_ = params.number("power", power_, {.min = 0, .open_min = true});
   concave_ = params.boolean("concave", concave_);
+  patience_ = params.integer("patience", patience_, {.min = 1});
   const int64_t steps = params.integer("steps_per_epoch", 0, {.min = 1});
   if (params.boolean("update_per_optimizer_step", false)) {
     if (steps == 0) {
@@ -71,11 +86,6 @@ void SparsitySchedule::read_curve(const ConfigSection& params) {
 }
 
 void SparsitySchedule::read_steps(const ConfigSection& algorithm, const ConfigSection& params) {
-  refuse_keys(params, {"sparsity_target_epoch", "steps_per_epoch"},
-              "does not apply to the multistep schedule");
-  if (params.boolean("update_per_optimizer_step", false)) {
-    params.fail("update_per_optimizer_step", "does not apply to the multistep schedule");
-  }
   params.require("multistep_steps");
   params.require("multistep_sparsity_levels");
   steps_ = params.integers("multistep_steps", {.min = 0});
@@ -98,7 +108,25 @@ void SparsitySchedule::read_steps(const ConfigSection& algorithm, const ConfigSe
   }
 }
 
+double SparsitySchedule::highest() const {
+  return levels_.empty() ? std::max(initial_, target_) : std::ranges::max(levels_);
+}
+
+double SparsitySchedule::adapt(double level, double sparsity, int64_t& epochs_at_level) const {
+  constexpr double kRise = 0.05;
+  constexpr double kNear = 0.03;
+  epochs_at_level += sparsity >= level - kNear ? 1 : 0;
+  if (epochs_at_level < patience_) {
+    return level;
+  }
+  epochs_at_level = 0;
+  return std::min(level + kRise, target_);
+}
+
 double SparsitySchedule::level(int64_t epoch, int64_t step_in_epoch) const {
+  if (kind_ == Kind::kAdaptive) {
+    return initial_;
+  }
   if (kind_ == Kind::kMultistep) {
     return levels_[std::ranges::upper_bound(steps_, epoch) - steps_.begin()];
   }

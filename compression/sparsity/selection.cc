@@ -39,10 +39,19 @@ class Importances {
     }
   }
 
+  void spare(const at::Tensor& mask) {
+    TORCH_CHECK(mask.sizes() == tensor_.sizes(), "a mask must have the shape of its weight");
+    spared_ = mask.to(at::kCPU, at::kBool).contiguous();
+    is_spared_ = spared_.const_data_ptr<bool>();
+  }
+
   size_t size() const { return values_.size(); }
 
   /// The bits of floats that are not negative sort as the floats do.
   uint32_t key(size_t index) const {
+    if (is_spared_ != nullptr && is_spared_[index]) {
+      return std::numeric_limits<uint32_t>::max();
+    }
     return std::bit_cast<uint32_t>(static_cast<float>(std::abs(values_[index]) * scale_));
   }
 
@@ -50,6 +59,8 @@ class Importances {
   at::Tensor tensor_;
   std::span<const float> values_;
   double scale_ = 1;
+  at::Tensor spared_;
+  const bool* is_spared_ = nullptr;
 };
 
 /// All smaller keys are removed, and the first `ties` that are equal.
@@ -92,7 +103,7 @@ Threshold find_threshold(const std::vector<Importances>& sources, int64_t remove
 }  // namespace
 
 std::vector<at::Tensor> magnitude_masks(at::TensorList weights, double level,
-                                        WeightImportance importance) {
+                                        WeightImportance importance, at::TensorList spared) {
   if (!(level >= 0 && level <= 1)) {
     throw Error("magnitude_masks", absl::StrCat("level is ", level, ", but must be from 0 to 1."));
   }
@@ -101,6 +112,9 @@ std::vector<at::Tensor> magnitude_masks(at::TensorList weights, double level,
   for (const at::Tensor& weight : weights) {
     sources.emplace_back(weight, importance, "magnitude_masks",
                          absl::StrCat("weights[", sources.size(), "]"));
+    if (!spared.empty()) {
+      sources.back().spare(spared.at(sources.size() - 1));
+    }
     total += weight.numel();
   }
   Threshold threshold = find_threshold(sources, std::llround(level * static_cast<double>(total)));

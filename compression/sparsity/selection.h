@@ -19,8 +19,10 @@ enum class WeightImportance : uint8_t {
 /// Among equals the earlier goes first: by tensor, then in row-major order. The time is linear in
 /// the total. The tensors are only read, so copy-on-write storage stays shared. Throws an Error for
 /// a level outside [0, 1] and for a tensor that holds NaN or infinity.
+///
+/// `spared` is empty, or has a boolean mask for each tensor, true for the weights that go last.
 std::vector<at::Tensor> magnitude_masks(at::TensorList weights, double level,
-                                        WeightImportance importance);
+                                        WeightImportance importance, at::TensorList spared = {});
 
 /// The mask that keeps the two largest magnitudes of each four consecutive weights along
 /// `input_axis`, whose size must be a multiple of four. Among equals the earlier goes first.

@@ -29,6 +29,7 @@ from netfold._C import (
     is_recomputing,
     register_operator,
 )
+from netfold._checkpoint import load, save, strip
 from netfold._hooks import Hooks, Priority
 from netfold._network import Network
 from netfold._shrink import shrink
@@ -62,8 +63,11 @@ __all__ = [
     "compress",
     "fold_batch_norm",
     "is_recomputing",
+    "load",
     "make_example",
     "register_operator",
+    "save",
     "shrink",
+    "strip",
     "wrap",
 ]

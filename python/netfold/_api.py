@@ -26,22 +26,30 @@ def _names(names: str | type | Iterable[str | type]) -> list[str]:
     return [name.__name__ if isinstance(name, type) else name for name in listed]
 
 
-def _check_model(model: object) -> None:
+def check_model(model: object, function: str) -> None:
     if isinstance(model, Network):
-        raise _C.Error("[wrap] the model is a network already. Compress it, or wrap net.wrapped.")
+        raise _C.Error(
+            f"[{function}] the model is a network already. Compress it, or give net.wrapped."
+        )
     if not isinstance(model, nn.Module):
         hint = " Wrap program.module()." if hasattr(model, "graph_signature") else ""
         raise _C.Error(
-            f"[wrap] the model must be an nn.Module, not a {type(model).__name__}.{hint}"
+            f"[{function}] the model must be an nn.Module, not a {type(model).__name__}.{hint}"
         )
     if "netfold" in model._modules:
         raise _C.Error(
-            '[wrap] the model has a submodule "netfold", where a network keeps its hooks.'
+            f'[{function}] the model has a submodule "netfold", where a network keeps its hooks.'
         )
     if any(isinstance(each, nn.modules.lazy.LazyModuleMixin) for each in modules_of(model)):
         for name, tensor in (*model.named_parameters(), *model.named_buffers()):
             if nn.parameter.is_lazy(tensor):
-                raise _C.Error(f"[wrap] {name} is not initialised yet. {_RUN_ONCE}")
+                raise _C.Error(f"[{function}] {name} is not initialised yet. {_RUN_ONCE}")
+
+
+def check_network(net: object, function: str) -> None:
+    if not isinstance(net, Network):
+        kind = type(net).__name__
+        raise _C.Error(f"[{function}] net is a {kind}. Give it netfold.wrap(model, ...).")
 
 
 def _check_examples(examples: object, function: str, name: str) -> None:
@@ -86,7 +94,7 @@ def wrap(
         on_recorded: Called with the graph after each recording.
     """
     model = _bound.unbind(model)
-    _check_model(model)
+    check_model(model, "wrap")
     _check_examples(more_examples, "wrap", "more_examples")
     _torch.install()
     listener = functools.partial(on_recorded) if on_recorded else None
@@ -134,10 +142,7 @@ def compress(
         data: Examples to calibrate on.
         transform: Maps an item of `data` to an example.
     """
-    if not isinstance(net, Network):
-        raise _C.Error(
-            f"[compress] net is a {type(net).__name__}. Give it netfold.wrap(model, ...)."
-        )
+    check_network(net, "compress")
     if data is not None:
         _check_examples(data, "compress", "data")
     last_was_list = False

@@ -92,7 +92,8 @@ def _save(core: _C.Network, method: Any, name: str, *args: Any, **kwargs: Any) -
     if core.hooks().list(None):
         raise _C.Error(
             f"[{name}] this would write the model's uncompressed weights and leave out the hooks. "
-            "Save net.state_dict(), which holds both."
+            "netfold.save(net, path) keeps both. For plain weights with masks and rounding "
+            "applied, use net.wrapped.save_pretrained(path, state_dict=netfold.strip(net))."
         )
     return method(*args, **kwargs)
 

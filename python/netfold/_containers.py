@@ -29,8 +29,12 @@ def to_form(example: Any) -> Form:
 def is_plain(form: Form) -> bool:
     """True if each argument is a tensor, a number, a string or None."""
     values = (*form[0], *form[1].values())
-    plain = (bool, int, float, str, type(None))
-    return all(isinstance(value, torch.Tensor) or type(value) in plain for value in values)
+    return all(
+        isinstance(value, torch.Tensor)
+        or type(value) in (bool, float, str, type(None))
+        or (type(value) is int and value.bit_length() < 64)
+        for value in values
+    )
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:

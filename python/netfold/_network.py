@@ -285,7 +285,10 @@ class Network(nn.Module):
             _hooks.deepcopy_memo.reset(token)
 
     def __reduce_ex__(self, protocol: object) -> Any:
-        raise _C.Error("[Network] a network cannot be pickled. Save net.state_dict().")
+        raise _C.Error(
+            "[Network] a network cannot be pickled. Use netfold.save(net, path), or "
+            "netfold.strip(net) for plain weights."
+        )
 
     def __prepare_scriptable__(self) -> Any:
         raise _C.Error(

@@ -57,6 +57,7 @@ inline py::object helper(const char* module, const char* name) {
 }
 
 void bind_errors(py::module_& module);
+void bind_checkpoint(py::module_& module);
 void bind_graph(py::module_& module);
 void bind_cost(py::module_& module);
 void bind_hooks(py::module_& module);

@@ -53,6 +53,7 @@ PYBIND11_MODULE(_C, module) {
   bind_hooks(module);
   bind_controller(module);
   bind_network(module);
+  bind_checkpoint(module);
   bind_module_calls(module);
   bind_operators(module);
   bind_queries(module);

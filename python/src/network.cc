@@ -141,7 +141,7 @@ void bind_network(py::module_& module) {
            [](const Network& net, const py::object& adapter) {
              const auto model = std::make_shared<PythonModel>(adapter);
              const py::gil_scoped_release released;
-             return net.copy_onto(model);
+             return detail::copy_with_algorithms(net, model);
            })
       .def("compress", [](Network& net, const Config& config, const py::object& forms) {
         const Data data = data_from(net, forms);

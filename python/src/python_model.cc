@@ -130,6 +130,23 @@ void run_to_the_end(const py::object& function) {
   }
 }
 
+c10::IValue to_ivalue(const py::handle& value) {
+  return THPVariable_Check(value.ptr()) ? c10::IValue(THPVariable_Unpack(value.ptr()))
+                                        : torch::jit::toTypeInferredIValue(value);
+}
+
+py::object to_form(const Example& plain) {
+  py::list args;
+  for (const c10::IValue& value : plain.args) {
+    args.append(torch::jit::toPyObject(value));
+  }
+  const py::dict kwargs;
+  for (const auto& [keyword, value] : plain.kwargs) {
+    kwargs[py::str(keyword)] = torch::jit::toPyObject(value);
+  }
+  return py::make_tuple(py::tuple(args), kwargs);
+}
+
 void finish(Forward& forward) {
   const py::gil_scoped_release released;
   forward.finish();
@@ -240,9 +257,8 @@ Example PythonModel::to_example(const py::object& form) const {
 
 Example PythonModel::copy(const Example& example) const {
   const py::gil_scoped_acquire gil;
-  const py::object form = example.foreign
-                              ? *std::static_pointer_cast<py::object>(example.foreign)
-                              : py::make_tuple(py::tuple(py::cast(example.args)), example.kwargs);
+  const py::object form =
+      example.foreign ? *std::static_pointer_cast<py::object>(example.foreign) : to_form(example);
   return interruptible([&] { return to_example(adapter_->attr("copy_example")(form)); });
 }
 
@@ -252,8 +268,13 @@ std::optional<Example> PythonModel::without_foreign(const Example& example) cons
   if (!helper("containers", "is_plain")(form).cast<bool>()) {
     return std::nullopt;
   }
-  Example plain(form[py::int_(0)].cast<std::vector<c10::IValue>>());
-  plain.kwargs = form[py::int_(1)].cast<std::map<std::string, c10::IValue>>();
+  Example plain;
+  for (const py::handle value : py::tuple(form[py::int_(0)])) {
+    plain.args.push_back(to_ivalue(value));
+  }
+  for (const auto& [keyword, value] : py::dict(form[py::int_(1)])) {
+    plain.kwargs.emplace(py::str(keyword), to_ivalue(value));
+  }
   return plain;
 }
 

@@ -10,7 +10,7 @@ namespace netfold {
 class ForwardHook : public Hook {
  public:
   /// Calls the model on copies of the same arguments, as a dry run, with other hooks in place of
-  /// the network's. Their points must be resolved, as InstalledHooks::list gives them.
+  /// the network's. They run in the order of the list.
   using Rerun = std::function<Outputs(std::vector<InsertionCommand> hooks)>;
 
   /// Runs before the model does. The result, unless it is null, is given the forward's outputs.

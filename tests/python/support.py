@@ -119,3 +119,34 @@ def outcome(run, model, x):
 
 def assert_like(net, by_hand, x):
     assert_same(outcome(net, net.wrapped, x), outcome(by_hand, net.wrapped, x))
+
+
+def small_cnn():
+    """Takes N x 3 x 6 x 6. Its batch norm has statistics of its own."""
+    model = nn.Sequential(
+        *(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 3, bias=False)),
+        *(nn.BatchNorm2d(4), nn.Flatten(), nn.Dropout(0.1), nn.Linear(16, 5)),
+    )
+    for norm in (model[1], model[4]):
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            tensor.data.uniform_(0.5, 1.5)
+    return model
+
+
+def algorithm(name, params=None, **keys):
+    return {"algorithm": name, **keys, **({} if params is None else {"params": params})}
+
+
+def compressed(model, example, *algorithms):
+    net = netfold.wrap(model, example)
+    return net, netfold.compress(net, {"compression": [*algorithms]}, [example])
+
+
+def masks_of(net):
+    """What each mask keeps, by its weight's key. The network must be in eval mode."""
+    weights = dict(net.wrapped.named_parameters())
+    return {
+        hook.point.address: hook.fn(torch.ones_like(weights[hook.point.address])) != 0
+        for hook in net.hooks
+        if hook.name == "mask"
+    }

@@ -146,7 +146,7 @@ def test_a_move_that_the_quantizers_cannot_follow_moves_nothing():
 
 
 def test_it_refuses_pickling():
-    with pytest.raises(netfold.Error, match="state_dict"):
+    with pytest.raises(netfold.Error, match=r"netfold\.save.*netfold\.strip"):
         pickle.dumps(bent()[0])
 
 

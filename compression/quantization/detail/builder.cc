@@ -152,7 +152,8 @@ class Installer {
 
 class Builder : public AlgorithmBuilder {
  public:
-  explicit Builder(const AlgorithmSetup& setup) : settings_(setup), data_(setup.data) {}
+  explicit Builder(const AlgorithmSetup& setup)
+      : section_(setup.section), settings_(setup), data_(setup.data) {}
 
   std::string name() const override { return Quantization::kName; }
   int priority() const override { return priority::kQuantization; }
@@ -166,10 +167,12 @@ class Builder : public AlgorithmBuilder {
                   "quantization finds no floating-point convolution, product, embedding "
                   "or recurrent layer outside the ignored scopes.");
     }
+    algorithm->set_config(section_);
     return algorithm;
   }
 
  private:
+  ConfigSection section_;
   QuantizationSettings settings_;
   Data data_;
 };

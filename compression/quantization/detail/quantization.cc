@@ -48,9 +48,11 @@ Saved Quantization::saved() const {
     quantizers.push_back(
         {{"name", name}, {"hook", quantizer}, {"is_weight", is_weight}, {"snr_db", snr_db}});
   }
-  return {
-      kName,
-      {{"quantizers", quantizers}, {"corrected_biases", corrected_biases_}, {"float", in_float_}}};
+  return {kName,
+          {{"config", config_},
+           {"quantizers", quantizers},
+           {"corrected_biases", corrected_biases_},
+           {"float", in_float_}}};
 }
 
 std::shared_ptr<Algorithm> Quantization::restore(const Restored& saved, const Network& /*net*/) {
@@ -59,6 +61,7 @@ std::shared_ptr<Algorithm> Quantization::restore(const Restored& saved, const Ne
     algorithm->installed_.push_back({each.string("name"), each.hook<Quantizer>("hook"),
                                      each.boolean("is_weight"), each.number("snr_db")});
   }
+  algorithm->config_ = saved.config("config");
   algorithm->corrected_biases_ = saved.integer("corrected_biases", {.min = 0});
   algorithm->in_float_ = saved.rows("float");
   return algorithm;

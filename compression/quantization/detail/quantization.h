@@ -17,6 +17,8 @@ class Quantization : public Algorithm, public Savable {
   void add(std::string name, const Fitted& fitted, bool is_weight);
   void add_corrected_bias() { ++corrected_biases_; }
   void add_float(std::string address, std::string reason);
+  /// A checkpoint keeps it.
+  void set_config(ConfigSection section) { config_ = std::move(section); }
   bool empty() const { return installed_.empty(); }
 
   Stage stage() const override { return Stage::kFull; }
@@ -31,6 +33,7 @@ class Quantization : public Algorithm, public Savable {
     double snr_db = 0;
   };
 
+  ConfigSection config_;
   std::vector<Installed> installed_;
   int64_t corrected_biases_ = 0;
   std::vector<AlgorithmStatistics::Row> in_float_;

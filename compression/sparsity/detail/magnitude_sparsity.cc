@@ -1,201 +1,144 @@
 #include <ATen/ops/ones_like.h>
+#include <c10/core/InferenceMode.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
-#include <netfold/compression/sparsity/detail/mask.h>
-#include <netfold/compression/sparsity/schedule.h>
+#include <netfold/compression/sparsity/detail/scheduled_sparsity.h>
 #include <netfold/compression/sparsity/selection.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/suspend_tracing.h>
-
-#include <map>
 
 namespace netfold::detail {
 namespace {
 
 constexpr const char* kName = "magnitude_sparsity";
+constexpr double kHalf = 0.5;
 
-struct Settings {
-  ConfigSection section;
-  SparsitySchedule schedule;
+struct Settings : SparsitySettings {
+  explicit Settings(const ConfigSection& section)
+      : SparsitySettings(section, SparsitySchedule::Kind::kPolynomial,
+                         {"weight_importance", "pattern"},
+                         section.child("params").has("pattern") ? kHalf : 0) {
+    const ConfigSection params = section.child("params");
+    importance = params.choice(
+        "weight_importance", WeightImportance::kNormedAbs,
+        {{"abs", WeightImportance::kAbs}, {"normed_abs", WeightImportance::kNormedAbs}});
+    two_of_four = params.choice("pattern", false, {{"2:4", true}});
+    if (schedule.kind() == SparsitySchedule::Kind::kAdaptive) {
+      params.fail("schedule", "is \"adaptive\", which only rb_sparsity has");
+    }
+    if (two_of_four && (schedule.target() != kHalf || schedule.highest() > kHalf)) {
+      params.fail("pattern", "needs a target of 0.5, and no level above that");
+    }
+  }
+
   WeightImportance importance;
-  /// Ranks the weights of all layers together.
-  bool global;
+  bool two_of_four;
 };
 
-Settings read_settings(const ConfigSection& section) {
-  const ConfigSection params = section.child("params");
-  section.allow(AlgorithmSetup::keys({"params", "initializer"}), SparsitySchedule::keys());
-  AlgorithmSetup::initializer(section);
-  params.allow({"weight_importance", "sparsity_level_setting_mode"},
-               SparsitySchedule::params_keys());
-  return {section, SparsitySchedule(section),
-          params.choice(
-              "weight_importance", WeightImportance::kNormedAbs,
-              {{"abs", WeightImportance::kAbs}, {"normed_abs", WeightImportance::kNormedAbs}}),
-          params.choice("sparsity_level_setting_mode", true, {{"global", true}, {"local", false}})};
-}
+/// Under the 2:4 pattern, each layer's input axis and the weights that it does not fit.
+struct Groups {
+  std::vector<int64_t> axes;
+  std::vector<AlgorithmStatistics::Row> dense;
+};
 
-/// The parameters that some operator takes as its weight, and that no ignored operator does.
-std::vector<WeightId> sparsifiable(const Network& net, const Reach& reach) {
-  const auto tree = net.modules();
-  const Graph graph = net.graph();
-  std::map<WeightId, bool> allowed;
-  for (const Node& node : graph.nodes()) {
-    for (const Port& port : node.ports) {
-      if (node.runs_in_eval && port.channel_axis && port.floating &&
-          tree->weights()[port.weight].is_parameter &&
-          tree->weights()[port.weight].tensor.dim() > 1) {
-        allowed.try_emplace(port.weight, true).first->second &= reach.includes(node);
-      }
-    }
-  }
-  std::vector<WeightId> weights;
-  for (const auto& [weight, included] : allowed) {
-    if (included && tree->weights()[weight].tensor.numel() > 0) {
-      weights.push_back(weight);
-    }
-  }
-  return weights;
-}
-
-class MagnitudeSparsity : public Algorithm, public Savable {
+class MagnitudeSparsity : public ScheduledSparsity {
  public:
-  struct Layer {
-    std::string name;
-    std::shared_ptr<Mask> mask;
-  };
+  MagnitudeSparsity(const Settings& settings, MaskedLayers layers, Groups pattern,
+                    std::shared_ptr<Model> model)
+      : ScheduledSparsity(settings, std::move(layers)),
+        importance_(settings.importance),
+        pattern_(std::move(pattern)),
+        model_(std::move(model)) {}
 
-  MagnitudeSparsity(Settings settings, std::shared_ptr<Model> model, std::vector<Layer> layers)
-      : settings_(std::move(settings)), model_(std::move(model)), layers_(std::move(layers)) {
-    select(settings_.schedule.level(0));
-  }
-
-  MagnitudeSparsity(const Restored& saved, const Network& net)
-      : settings_(read_settings(saved.config("config"))),
-        model_(net.model()),
-        epoch_(saved.integer("epoch", {.min = -1})),
-        steps_(saved.integer("steps", {.min = 0})),
-        level_(saved.number("level", {.min = 0, .max = 1})) {
-    for (const Restored& layer : saved.children("layers")) {
-      layers_.push_back({layer.string("weight"), layer.hook<Mask>("mask")});
-    }
-  }
-
-  Saved saved() const override {
-    std::vector<Fields> layers;
-    for (const auto& [name, mask] : layers_) {
-      layers.push_back({{"weight", name}, {"mask", mask}});
-    }
-    return {kName,
-            {{"config", settings_.section},
-             {"layers", layers},
-             {"epoch", epoch_},
-             {"steps", steps_},
-             {"level", level_}}};
-  }
-
-  void epoch_step() override {
-    if (!settings_.schedule.frozen(epoch_ + 1)) {
-      select(settings_.schedule.level(epoch_ + 1));
-    }
-    ++epoch_;
-    steps_ = 0;
-  }
-
-  void step() override {
-    const int64_t epoch = std::max<int64_t>(epoch_, 0);
-    if (settings_.schedule.updates_per_step() && !settings_.schedule.frozen(epoch)) {
-      select(settings_.schedule.level(epoch, steps_));
-    }
-    ++steps_;
-  }
-
-  Stage stage() const override {
-    constexpr double kRounding = 1e-9;
-    if (level_ == 0) {
-      return Stage::kUncompressed;
-    }
-    const bool done = std::abs(level_ - settings_.schedule.target()) < kRounding ||
-                      settings_.schedule.frozen(epoch_);
-    return done ? Stage::kFull : Stage::kPartial;
-  }
+  using ScheduledSparsity::resume;
+  void start() { follow(level()); }
 
   AlgorithmStatistics statistics() const override {
-    const SuspendTracing suspended;
-    AlgorithmStatistics statistics{kName};
-    double total = 0;
-    double removed = 0;
-    for (const auto& [name, mask] : layers_) {
-      const auto size = static_cast<double>(mask->mask().numel());
-      const double zeros = size - static_cast<double>(mask->kept());
-      statistics.tables["weights"].push_back({name, {{"size", size}, {"sparsity", zeros / size}}});
-      total += size;
-      removed += zeros;
+    AlgorithmStatistics statistics = ScheduledSparsity::statistics();
+    if (!pattern_.axes.empty()) {
+      statistics.tables["dense"] = pattern_.dense;
     }
-    statistics.values = {
-        {"level", level_}, {"sparsity", removed / total}, {"target", settings_.schedule.target()}};
     return statistics;
   }
 
+  Saved saved() const override {
+    Saved saved = ScheduledSparsity::saved();
+    saved.fields.add({"axes", pattern_.axes}).add({"dense", pattern_.dense});
+    return saved;
+  }
+
  private:
-  void select(double level) {
+  void follow(double level) override {
     const SuspendTracing suspended;
     const at::NoGradGuard no_grad;
-    // The model may hold other tensors by now, after a move or a load.
+    const std::vector<at::Tensor> weights = current_weights();
+    std::vector<at::Tensor> spared;
+    for (size_t i = 0; i < pattern_.axes.size(); ++i) {
+      spared.push_back(two_of_four_mask(weights[i], pattern_.axes[i]));
+    }
+    std::vector<at::Tensor> masks;
+    if (!spared.empty() && level >= kHalf) {
+      masks = spared;
+    } else if (settings().global) {
+      masks = magnitude_masks(weights, level, importance_, spared);
+    }
+    for (size_t i = masks.size(); i < weights.size(); ++i) {
+      masks.push_back(
+          magnitude_masks(weights[i], level, importance_,
+                          spared.empty() ? at::TensorList() : at::TensorList(spared[i]))[0]);
+    }
+    for (size_t i = 0; i < masks.size(); ++i) {
+      layers()[i].mask->mask().copy_(masks[i]);
+    }
+  }
+
+  /// The model may hold other tensors by now, after a move or a load.
+  std::vector<at::Tensor> current_weights() const {
     const ModuleTree tree = model_->describe({});
     std::vector<at::Tensor> weights;
-    for (const Layer& layer : layers_) {
-      const WeightId id = tree.find_weight(layer.name);
+    for (const auto& [name, mask] : layers()) {
+      const WeightId id = tree.find_weight(name);
       if (id == kNoWeight) {
-        throw Error(kName, "the model no longer has the parameter \"" + layer.name + "\".");
+        throw Error(kName, "the model no longer has the parameter \"" + name + "\".");
       }
       weights.push_back(tree.weights()[id].tensor);
     }
-    std::vector<at::Tensor> masks;
-    if (settings_.global) {
-      masks = magnitude_masks(weights, level, settings_.importance);
-    }
-    for (size_t i = masks.size(); i < weights.size(); ++i) {
-      masks.push_back(magnitude_masks(weights[i], level, settings_.importance)[0]);
-    }
-    for (size_t i = 0; i < masks.size(); ++i) {
-      layers_[i].mask->mask().copy_(masks[i]);
-    }
-    level_ = level;
+    return weights;
   }
 
-  Settings settings_;
+  WeightImportance importance_;
+  Groups pattern_;
   std::shared_ptr<Model> model_;
-  std::vector<Layer> layers_;
-  /// -1 until the first epoch_step.
-  int64_t epoch_ = -1;
-  int64_t steps_ = 0;
-  double level_ = 0;
 };
 
 class Builder : public AlgorithmBuilder {
  public:
-  explicit Builder(const AlgorithmSetup& setup)
-      : settings_(read_settings(setup.section)), reach_(setup.reach) {}
+  explicit Builder(const AlgorithmSetup& setup) : settings_(setup.section), reach_(setup.reach) {}
 
   std::string name() const override { return kName; }
   int priority() const override { return priority::kSparsity; }
 
   std::shared_ptr<Algorithm> build(Network& draft) override {
-    const auto tree = draft.modules();
-    std::vector<MagnitudeSparsity::Layer> layers;
-    for (const WeightId id : sparsifiable(draft, reach_)) {
-      const WeightInfo& weight = tree->weights()[id];
-      const auto mask = std::make_shared<Mask>(at::ones_like(weight.tensor, at::kBool));
-      draft.register_insertion_command(
-          {InsertionPoint::weight(weight.name), mask, priority(), "mask"});
-      layers.push_back({weight.name, mask});
+    const c10::InferenceMode trainable(false);
+    MaskedLayers layers;
+    Groups pattern;
+    for (const auto& [name, tensor, axis] : maskable_weights(draft, reach_, kName)) {
+      if (settings_.two_of_four && (!axis || tensor.size(*axis) % 4 != 0)) {
+        pattern.dense.push_back(
+            {name, {}, axis ? "its inputs are no multiple of 4" : "it has no axis of inputs"});
+        continue;
+      }
+      if (settings_.two_of_four) {
+        pattern.axes.push_back(*axis);
+      }
+      layers.install(draft, name, std::make_shared<Mask>(at::ones_like(tensor, at::kBool)));
     }
-    if (layers.empty()) {
-      throw Error("compress",
-                  "magnitude_sparsity finds no weight of a convolution, product, "
-                  "embedding or recurrent layer outside the ignored scopes.");
+    if (layers.all().empty()) {
+      throw Error("compress", "the 2:4 pattern finds no layer whose inputs are a multiple of 4.");
     }
-    return std::make_shared<MagnitudeSparsity>(settings_, draft.model(), std::move(layers));
+    auto algorithm = std::make_shared<MagnitudeSparsity>(settings_, std::move(layers),
+                                                         std::move(pattern), draft.model());
+    algorithm->start();
+    return algorithm;
   }
 
  private:
@@ -210,7 +153,16 @@ std::shared_ptr<AlgorithmBuilder> make_magnitude_sparsity(const AlgorithmSetup& 
 }
 
 std::shared_ptr<Algorithm> restore_magnitude_sparsity(const Restored& saved, const Network& net) {
-  return std::make_shared<MagnitudeSparsity>(saved, net);
+  const Settings settings(saved.config("config"));
+  MaskedLayers layers = MaskedLayers::restore<Mask>(saved, net);
+  Groups pattern{saved.integers("axes"), saved.rows("dense")};
+  if (pattern.axes.size() != (settings.two_of_four ? layers.all().size() : 0)) {
+    saved.fail("axes", "must have an entry for each layer of a pattern");
+  }
+  auto algorithm = std::make_shared<MagnitudeSparsity>(settings, std::move(layers),
+                                                       std::move(pattern), net.model());
+  algorithm->resume(saved);
+  return algorithm;
 }
 
 }  // namespace netfold::detail
