@@ -5,6 +5,7 @@
 #include <netfold/cli/inputs.h>
 #include <netfold/cli/report/layout.h>
 #include <netfold/cli/traced_file.h>
+#include <netfold/compression/checkpoint/checkpoint.h>
 #include <netfold/compression/checkpoint/detail/file.h>
 #include <netfold/compression/compress.h>
 #include <netfold/graph/error.h>
@@ -52,9 +53,10 @@ at::ScalarType weight_dtype(const jit::Module& module) {
 /// Finds out before the long work whether its results can be written.
 void check_destinations(const Options& options) {
   std::vector<fs::path> taken = options.data;
-  taken.insert(taken.end(), {options.model, options.config});
+  taken.insert(taken.end(), {options.model, options.config, options.load});
   for (const auto& [path, name] :
-       {std::pair(options.output, "--output"), std::pair(options.report, "report")}) {
+       {std::pair(options.output, "--output"), std::pair(options.save, "--save"),
+        std::pair(options.report, "report")}) {
     if (path.empty()) {
       continue;
     }
@@ -72,22 +74,36 @@ void check_destinations(const Options& options) {
   }
 }
 
-/// The model that the command line names, wrapped.
+/// The model that the command line names, wrapped or loaded.
 struct Job {
   explicit Job(const Options& options)
       : config(options.config.empty() ? Config() : Config::load(options.config)),
         module(load_model(options.model)),
-        inputs(gather_inputs(options, config, module.get_method("forward").function().getSchema(),
-                             weight_dtype(module))),
-        net(wrap(module, inputs.example)) {}
+        net(open(options)) {}
 
+  /// Also sets `inputs`.
+  ScriptNetwork open(const Options& options) {
+    const c10::FunctionSchema& forward = module.get_method("forward").function().getSchema();
+    if (options.load.empty()) {
+      inputs = gather_inputs(options, config, forward, weight_dtype(module));
+      return wrap(module, inputs.example);
+    }
+    ScriptNetwork loaded = load(module, options.load).net;
+    inputs = gather_inputs(options, config, forward, weight_dtype(module), loaded.examples());
+    if (loaded.examples().empty()) {
+      loaded.record(inputs.example);
+    }
+    return loaded;
+  }
+
+  /// Gives the controller of all the network's algorithms.
   Controller apply_config(std::ostream& notes) {
-    Controller controller =
-        compress(net, config, inputs.batches.empty() ? Data() : Data(inputs.batches));
-    if (config.algorithms().empty()) {
+    compress(net, config, inputs.batches.empty() ? Data() : Data(inputs.batches));
+    Controller controller(net.algorithms());
+    if (net.hooks().list().empty() && config.algorithms().empty()) {
       notes << "The configuration has no \"compression\" section, so the model is unchanged.\n";
-    } else if (controller.stage() != Stage::kFull) {
-      notes << "This tool does not train, so schedules stay at their first level.\n";
+    } else if (!controller.algorithms().empty() && controller.stage() != Stage::kFull) {
+      notes << "This tool does not train, so schedules stay at the level where they are.\n";
     }
     return controller;
   }
@@ -114,6 +130,10 @@ void run_compress(const Options& options, std::ostream& out, std::ostream& notes
   Job job(options);
   out << job.apply_config(notes).statistics() << "\n"
       << job.net.cost().table(options.depth) << std::flush;
+  if (!options.save.empty()) {
+    save(job.net, options.save);
+    notes << "Wrote " << options.save.string() << ".\n";
+  }
   if (!options.report.empty()) {
     write_report(job.net, options.report, notes);
   }

@@ -133,6 +133,18 @@ std::vector<Example> cut_into_batches(const Samples& samples, int64_t batch_size
   return batches;
 }
 
+Example by_keyword(const Example& example, const c10::FunctionSchema& forward) {
+  Binder binder(forward, "--load");
+  Example named;
+  for (const c10::IValue& value : example.args) {
+    named.kwargs[binder.bind("")] = value;
+  }
+  for (const auto& [keyword, value] : example.kwargs) {
+    named.kwargs[binder.bind(keyword)] = value;
+  }
+  return named;
+}
+
 bool fits(const Example& batch, const std::vector<InputInfo>& infos) {
   return batch.kwargs.size() == infos.size() && std::ranges::all_of(infos, [&](const auto& info) {
            const auto found = batch.kwargs.find(info.keyword);
@@ -173,8 +185,12 @@ InputInfo parse_input(std::string_view text) {
 }
 
 Inputs gather_inputs(const Options& options, const Config& config,
-                     const c10::FunctionSchema& forward, at::ScalarType weight_dtype) {
+                     const c10::FunctionSchema& forward, at::ScalarType weight_dtype,
+                     const std::vector<Example>& known) {
   const std::vector<InputInfo> infos = declared_inputs(options, config, forward);
+  if (options.data.empty() && infos.empty() && !known.empty()) {
+    return {by_keyword(known.front(), forward)};
+  }
   if (options.data.empty()) {
     if (infos.empty()) {
       throw Error("--input",

@@ -20,8 +20,10 @@ InputInfo parse_input(std::string_view text);
 
 /// The example comes from `--input`, else from the configuration, else from the data. If the first
 /// batch has the shapes and dtypes that were asked for, it is the example. Floating-point data is
-/// converted to the dtype that was asked for, or else to `weight_dtype`.
+/// converted to the dtype that was asked for, or else to `weight_dtype`. Without any of those, the
+/// example is the first of `known`.
 Inputs gather_inputs(const Options& options, const Config& config,
-                     const c10::FunctionSchema& forward, at::ScalarType weight_dtype);
+                     const c10::FunctionSchema& forward, at::ScalarType weight_dtype,
+                     const std::vector<Example>& known = {});
 
 }  // namespace netfold::cli

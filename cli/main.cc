@@ -28,13 +28,21 @@ CLI::App* add_command(CLI::App& app, Options& options, const char* name, const c
       ->type_name("SHAPE[:DTYPE]")
       ->allow_extra_args(false)
       ->check(input_problem);
+  command->add_option("--load", options.load, "Start from a checkpoint of this model")
+      ->type_name("FILE");
   return command;
 }
 
-CLI::Option* add_compression(CLI::App& command, Options& options) {
-  CLI::Option* config =
-      command.add_option("-c,--config", options.config, "The compression configuration, in JSON")
-          ->type_name("FILE");
+/// Refuses a command line that has neither this option nor a checkpoint.
+void require_unless_loaded(const CLI::App& command, const std::string& name) {
+  if (command.count(name) + command.count("--load") == 0) {
+    throw CLI::RequiredError(name + " or --load");
+  }
+}
+
+void add_compression(CLI::App& command, Options& options) {
+  command.add_option("-c,--config", options.config, "The compression configuration, in JSON")
+      ->type_name("FILE");
   CLI::Option* data =
       command
           .add_option("-d,--data", options.data,
@@ -47,7 +55,6 @@ CLI::Option* add_compression(CLI::App& command, Options& options) {
                   "Samples in one forward (default: the first input's leading size, or 1)")
       ->check(CLI::Range(1, 1 << 30).description(""))
       ->needs(data);
-  return config;
 }
 
 void add_depth(CLI::App& command, Options& options) {
@@ -59,7 +66,7 @@ void add_depth(CLI::App& command, Options& options) {
 void add_inspect(CLI::App& app, Options& options) {
   CLI::App* command = add_command(app, options, "inspect", "Print a model's cost or its graph",
                                   "inspect model.pt --input 1x3x224x224");
-  command->get_option("--input")->required();
+
   add_depth(*command, options);
   std::vector<CLI::Option*> flags;
   const auto add_format = [&](const char* name, Format format, const char* help) {
@@ -74,21 +81,30 @@ void add_inspect(CLI::App& app, Options& options) {
   add_format("--csv", Format::kCsv, "Print every module's cost as CSV");
   add_format("--dot", Format::kDot, "Print the graph for Graphviz");
   add_format("--points", Format::kPoints, "List the points where hooks can go");
-  command->callback([&options] { run_inspect(options, std::cout); });
+  command->callback([command, &options] {
+    require_unless_loaded(*command, "--input");
+    run_inspect(options, std::cout);
+  });
 }
 
 void add_compress(CLI::App& app, Options& options) {
   CLI::App* command =
       add_command(app, options, "compress", "Apply a configuration, and print what it did",
                   "compress model.pt --config int8.json --data samples.npy --output int8.pt");
-  add_compression(*command, options)->required();
+  add_compression(*command, options);
+  command
+      ->add_option("--save", options.save, "Write a checkpoint, which --load, C++ and Python read")
+      ->type_name("FILE");
   command
       ->add_option("-o,--output", options.output,
                    "Write a TorchScript file with the compression traced into it")
       ->type_name("FILE");
   command->add_option("--report", options.report, "Write an HTML report")->type_name("FILE");
   add_depth(*command, options);
-  command->callback([&options] { run_compress(options, std::cout, std::cerr); });
+  command->callback([command, &options] {
+    require_unless_loaded(*command, "--config");
+    run_compress(options, std::cout, std::cerr);
+  });
 }
 
 void add_report(CLI::App& app, Options& options) {

@@ -15,6 +15,9 @@ struct Options {
   /// Shapes as they were typed, such as `1x16:long`.
   std::vector<std::string> inputs;
   std::filesystem::path config;
+  /// The checkpoint to start from, and the one to write.
+  std::filesystem::path load;
+  std::filesystem::path save;
   std::vector<std::filesystem::path> data;
   /// 0 takes the leading size of the first input, or else 1.
   int64_t batch_size = 0;

@@ -215,3 +215,34 @@ def test_bad_data(message):
 def test_mistakes(arguments, code, message):
     result = run(arguments, code)
     assert message in result.stderr and "frame #" not in result.stderr and not result.stdout
+
+
+def test_a_checkpoint_passes_between_the_tool_and_python():
+    # Hooks on the first and the last operators need the inputs and outputs to match.
+    class Edges(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv = nn.Conv2d(3, 3, 1)
+
+        def forward(self, images):
+            y = self.conv(images.sin()) + images
+            return y, {"mean": y.mean()}
+
+    torch.jit.script(Edges()).save("edges.pt")
+    x = torch.from_numpy(np.load("samples.npy"))
+    config = write_config("both.json", SPARSE, INT8 | {"quantize_outputs": True})
+    run("compress edges.pt --config both.json --data samples.npy -b 6 --save tool.safetensors")
+    net = netfold.wrap(torch.jit.load("edges.pt").eval(), x)
+    controller = netfold.compress(net, config, [x])
+    loaded, _ = netfold.load(torch.jit.load("edges.pt").eval(), "tool.safetensors")
+    assert loaded.dry_run(x)
+    torch.testing.assert_close(loaded(x), net(x), rtol=0, atol=0)
+
+    net.wrapped.conv.weight.data *= 0.5
+    netfold.save(net, "python.safetensors")
+    assert run("inspect edges.pt --load python.safetensors").stdout == str(net.cost())
+    printed = run("compress edges.pt --load python.safetensors --output traced.pt").stdout
+    assert str(controller.statistics()) in printed
+    torch.testing.assert_close(torch.jit.load("traced.pt")(x), net(x))
+    assert "another model" in run("inspect model.pt --load python.safetensors", 1).stderr
+    assert "--config or --load" in run("compress edges.pt", 2).stderr
