@@ -5,6 +5,7 @@ in training). The rows:
 
   traced forward      A forward through the wrapped model. Each side has one identity hook, on the
                       output, because NNCF does not trace a model that has none.
+  masked forward      A forward with half of the weights masked by magnitude.
   graph, one mode     netfold: all of `wrap` with `record_training=False`. NNCF: `build_graph`.
   wrap, both modes    All of `wrap`, against a plain eval forward plus a plain train forward.
   scripted forward    A wrapped TorchScript module, against that module.
@@ -146,6 +147,11 @@ def tracing_rows(workload: Workload, nncf: Any) -> Iterator[Row]:
     plain = copy.deepcopy(model)
     peers = (lambda: peer.model(x),) if peer else ()
     yield Row("traced forward", lambda: plain(x), lambda: net(x), peers)
+
+    sparse = netfold.wrap(model, x)
+    halved = {"algorithm": "magnitude_sparsity", "sparsity_init": 0.5}
+    netfold.compress(sparse, {"compression": halved})
+    yield Row("masked forward", lambda: plain(x), lambda: sparse(x))
 
     yield Row(
         "graph, one mode",

@@ -72,6 +72,11 @@ def pruning(**params):
     return {"compression": {"algorithm": "filter_pruning", "params": params}}
 
 
+def only(algorithm, **keys):
+    return {"compression": {"algorithm": algorithm, **keys}}
+
+
+ADAPTED = {"batchnorm_adaptation": {"num_bn_adaptation_samples": 8}}
 STEPS = {"multistep_steps": [1, 3], "multistep_sparsity_levels": [0.1, 0.2, 0.3]}
 PRECISION = {"bits": 2, "mode": "asymmetric", "per_channel": True, "signed": False}
 ACCEPTED = [
@@ -98,6 +103,11 @@ ACCEPTED = [
     sparsity(schedule="exponential", update_per_optimizer_step=True, steps_per_epoch=10),
     sparsity(schedule="multistep", sparsity_freeze_epoch=5, **STEPS),
     sparsity(weight_importance="abs", sparsity_level_setting_mode="local"),
+    sparsity(pattern="2:4"),
+    only("rb_sparsity", initializer=ADAPTED, params={"schedule": "adaptive", "patience": 3}),
+    only("rb_sparsity", sparsity_init=0.1, params={"schedule": "polynomial", "power": 2}),
+    only("const_sparsity", initializer=ADAPTED, ignored_scopes="0"),
+    only("knowledge_distillation", type="softmax", scale=2, temperature=4),
 ]
 REFUSED = [
     {"compression": {}},
@@ -129,6 +139,19 @@ REFUSED = [
     sparsity(schedule="multistep", sparsity_target_epoch=3, **STEPS),
     sparsity(**STEPS),
     sparsity(update_per_optimizer_step=True),
+    sparsity(pattern="1:4"),
+    sparsity(schedule="adaptive"),
+    only("rb_sparsity", params={"power": 2}),
+    only("rb_sparsity", params={"patience": 2}),
+    only("rb_sparsity", params={"pattern": "2:4"}),
+    only("rb_sparsity", params={"schedule": "adaptive", "sparsity_target_epoch": 3}),
+    only("const_sparsity", sparsity_init=0.1),
+    only("const_sparsity", initializer={"range": {}}),
+    only("const_sparsity", initializer={"batchnorm_adaptation": {"samples": 8}}),
+    only("knowledge_distillation"),
+    only("knowledge_distillation", type="mse", temperature=2),
+    only("knowledge_distillation", type="mse", ignored_scopes="0"),
+    only("binarization"),
 ]
 
 
