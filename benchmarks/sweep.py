@@ -82,8 +82,12 @@ def called_layers(case: Case) -> set[str]:
     return called
 
 
+def quantizers_of(net: netfold.Network) -> list[netfold.InsertionCommand]:
+    return [hook for hook in net.hooks if hook.name == "quantizer"]
+
+
 def check_placement(case: Case, net: netfold.Network) -> None:
-    quantized = {(hook.point.address, hook.point.port) for hook in net.hooks}
+    quantized = {(hook.point.address, hook.point.port) for hook in quantizers_of(net)}
     weights = {
         (node.address, index): node.module
         for node in net.graph
@@ -120,12 +124,12 @@ def check_training(case: Case, net: netfold.Network) -> None:
     graph = net.graph
     untrained = [
         hook.point.address
-        for hook in net.hooks
+        for hook in quantizers_of(net)
         if graph[hook.point.address].runs_in_training
         and dict(hook.fn.named_parameters())["range"].grad is None
     ]
     require_none("quantizers without a gradient", untrained)
-    hooked = {hook.point.address for hook in net.hooks}
+    hooked = {hook.point.address for hook in quantizers_of(net)}
     quantized = {graph[address].module for address in hooked}
     bypassed = [
         node.address

@@ -30,7 +30,9 @@ Quantizer::Quantizer(const QuantizerSpec& spec, const Range& range, at::Device d
     : bits_(spec.bits) {
   const bool negative = range.has_negative();
   const Levels any(spec, negative, 0, 0);
-  grid_ = {any.low, any.high, spec.axis, unit_of(bits_), smoothing};
+  const bool data_decides_sign = spec.symmetric && !spec.is_signed;
+  const int32_t offset = data_decides_sign ? -any.low : 0;
+  grid_ = {any.low + offset, any.high + offset, spec.axis, unit_of(bits_), smoothing};
   std::vector<float> ranges;
   std::vector<float> zero_points;
   for (size_t channel = 0; channel < range.min.size(); ++channel) {
@@ -40,19 +42,27 @@ Quantizer::Quantizer(const QuantizerSpec& spec, const Range& range, at::Device d
   }
   const c10::InferenceMode trainable(false);
   own(at::tensor(ranges).to(device),
-      spec.symmetric ? at::Tensor() : at::tensor(zero_points).to(device));
+      spec.symmetric ? at::Tensor() : at::tensor(zero_points).to(device),
+      data_decides_sign ? at::tensor({static_cast<float>(offset)}).to(device) : at::Tensor());
 }
 
 Quantizer::Quantizer(int bits, const Grid& grid, const at::Tensor& range,
-                     const at::Tensor& zero_point)
+                     const at::Tensor& zero_point, const at::Tensor& offset)
     : bits_(bits), grid_(grid) {
-  own(range.detach().clone(), zero_point.defined() ? zero_point.detach().clone() : zero_point);
+  const auto copy_of = [](const at::Tensor& tensor) {
+    return tensor.defined() ? tensor.detach().clone() : tensor;
+  };
+  own(copy_of(range), copy_of(zero_point), copy_of(offset));
 }
 
-void Quantizer::own(const at::Tensor& range, const at::Tensor& zero_point) {
+void Quantizer::own(const at::Tensor& range, const at::Tensor& zero_point,
+                    const at::Tensor& offset) {
   range_ = register_parameter("range", range);
   if (zero_point.defined()) {
     zero_point_ = register_parameter("zero_point", zero_point);
+  }
+  if (offset.defined()) {
+    offset_ = register_buffer("offset", offset);
   }
   if (grid_.smoothing.defined()) {
     grid_.smoothing =
@@ -84,11 +94,30 @@ std::shared_ptr<Hook> Quantizer::restore(const Restored& saved) {
   if (zero_point.defined() && zero_point.sizes() != range.sizes()) {
     saved.fail("zero_point", "must have the shape of the range");
   }
-  return std::shared_ptr<Hook>(new Quantizer(bits, grid, range, zero_point));
+  const at::Tensor offset = saved.optional_tensor("offset", at::kFloat);
+  if (offset.defined() && (offset.numel() != 1 || zero_point.defined())) {
+    saved.fail("offset", "must be one value, in a quantizer without a zero point");
+  }
+  return std::shared_ptr<Hook>(new Quantizer(bits, grid, range, zero_point, offset));
 }
 
 std::shared_ptr<Hook> Quantizer::copy() const {
-  return std::shared_ptr<Hook>(new Quantizer(bits_, grid_, range_, zero_point_));
+  return std::shared_ptr<Hook>(new Quantizer(bits_, grid_, range_, zero_point_, offset_));
+}
+
+Grid Quantizer::grid() const {
+  Grid grid = grid_;
+  if (offset_.defined()) {
+    const int32_t offset = offset_.round().clamp(grid.low, grid.high).item<int32_t>();
+    grid.low -= offset;
+    grid.high -= offset;
+  }
+  return grid;
+}
+
+at::Tensor Quantizer::smoothing() const {
+  const at::Tensor& factors = grid_.smoothing;
+  return factors.defined() && factors.ne(1).any().item<bool>() ? factors : at::Tensor();
 }
 
 at::Tensor Quantizer::scale() const {

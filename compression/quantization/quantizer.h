@@ -49,6 +49,9 @@ struct Levels {
 
 /// Rounds a tensor as an integer runtime would. Its parameters are `range`, which is the step times
 /// 2^(bits - 1), and for an asymmetric one `zero_point`. Both learn as in LSQ.
+///
+/// Whatever calibration data decides lies in its parameters and buffers, and the spec alone says
+/// which those are, so that a state can be loaded into a quantizer that saw other data.
 class Quantizer : public ExactHook, public Savable {
  public:
   /// The range is widened to hold zero. With `smoothing`, it is that of the tensor divided by those
@@ -58,28 +61,33 @@ class Quantizer : public ExactHook, public Savable {
   static std::shared_ptr<Hook> restore(const Restored& saved);
 
   at::Tensor forward(const at::Tensor& tensor) override {
-    return fake_quantize(tensor, range_, zero_point_, grid_);
+    return fake_quantize(tensor, range_, offset_.defined() ? offset_ : zero_point_, grid_);
   }
   HookEffect effect() const override { return {1, bits_}; }
   std::shared_ptr<Hook> copy() const override;
   Saved saved() const override;
 
   int bits() const { return bits_; }
-  const Grid& grid() const { return grid_; }
+  Grid grid() const;
   /// The step and the zero point that are in use, as ONNX's QuantizeLinear takes them.
   at::Tensor scale() const;
   at::Tensor zero_point() const;
-  /// Undefined, or the factors f of forward(x) = round(x / f) * f. They broadcast against x.
-  const at::Tensor& smoothing() const { return grid_.smoothing; }
+  /// The factors f of forward(x) = round(x / f) * f, which broadcast against x. Undefined if there
+  /// are none, or if all are 1.
+  at::Tensor smoothing() const;
 
  private:
-  Quantizer(int bits, const Grid& grid, const at::Tensor& range, const at::Tensor& zero_point);
-  void own(const at::Tensor& range, const at::Tensor& zero_point);
+  Quantizer(int bits, const Grid& grid, const at::Tensor& range, const at::Tensor& zero_point,
+            const at::Tensor& offset);
+  void own(const at::Tensor& range, const at::Tensor& zero_point, const at::Tensor& offset);
 
   int bits_;
   Grid grid_;
   at::Tensor range_;
   at::Tensor zero_point_;
+  /// Where the data decides whether it is signed, `grid_` is unsigned, and this buffer is the level
+  /// that stands for zero.
+  at::Tensor offset_;
 };
 
 }  // namespace netfold

@@ -88,7 +88,7 @@ def quantized(model, example, **options):
 
 def watch_quantizers(net):
     """A counter behind each quantizer, by its point."""
-    counters = {hook.point: Counter() for hook in net.hooks if hook.owner == "quantization"}
+    counters = {hook.point: Counter() for hook in net.hooks if hook.name == "quantizer"}
     assert counters
     for point, counter in counters.items():
         net.register_insertion_command(netfold.InsertionCommand(point, counter, priority=12))

@@ -105,7 +105,9 @@ def test_state_keys_are_the_models_and_then_the_hooks():
     assert keys[: len(own)] == own
     assert len(keys) > len(own)
     assert all(key.startswith("netfold.") for key in keys[len(own) :])
-    assert [key for key, _ in net.named_parameters()] == keys
+    assert [key for key, _ in net.named_parameters()] == [
+        k for k in keys if not k.endswith("shift")
+    ]
     result = net.load_state_dict({**model.state_dict(), "stray": x}, strict=False)
     assert (result.missing_keys, result.unexpected_keys) == (keys[len(own) :], ["stray"])
 
@@ -135,7 +137,7 @@ def test_an_optimizer_trains_weights_and_quantizers():
         optimizer.step()
     assert (net(x) - y).square().mean() < first
     kept = [key for key, value in net.state_dict().items() if value.equal(before[key])]
-    assert all(key.endswith("zero_point") for key in kept)
+    assert all(key.endswith(("zero_point", "shift")) for key in kept)
 
 
 def test_a_move_that_the_quantizers_cannot_follow_moves_nothing():

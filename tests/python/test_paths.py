@@ -207,7 +207,9 @@ def test_dtype_and_layout_are_kept(form):
         y, plain = net(x), model(x)
         by_hand = x
         for layer, name in ((model[0], "Conv2d[0]"), (model[2], "Conv2d[2]")):
-            by_hand = F.conv2d(q[name, 0](by_hand), q[name, 1](layer.weight), layer.bias)
+            by_hand = F.conv2d(
+                q[name, 0](by_hand), q[name, 1](layer.weight), q[name, 2](layer.bias)
+            )
             by_hand = by_hand.relu() if layer is model[0] else by_hand
     assert_same(y, by_hand)
     assert (y.dtype, y.stride()) == (plain.dtype, plain.stride())

@@ -162,6 +162,22 @@ def test_the_default_recipe_smooths_a_transformer_and_rounds_attention(fused, ba
     ]
 
 
+@pytest.mark.parametrize("preset", ["mixed", "performance"])
+def test_a_state_loads_into_a_network_that_was_calibrated_on_anything(preset):
+    model = nn.Sequential(nn.Linear(32, 32), Block(fused=True))
+    net, statistics = quantize(model, torch.randn(64, 10, 32).split(8), preset=preset)
+    # One sample is not smoothed, and one without negative values gets an unsigned grid.
+    other, others = quantize(copy.deepcopy(model), [torch.ones(1, 10, 32)], preset=preset)
+    assert statistics.values["smoothed_activations"] > others.values["smoothed_activations"] == 0
+    other.load_state_dict(net.state_dict())
+    x = torch.randn(4, 10, 32)
+    assert other(x).equal(net(x))
+    grids = [
+        [(h.fn.low, h.fn.high) for h in n.hooks if h.name == "quantizer"] for n in (net, other)
+    ]
+    assert grids[0] == grids[1]
+
+
 def test_a_convolutional_network_is_not_smoothed():
     model = nn.Sequential(nn.Conv1d(3, 8, 1), nn.Flatten(), nn.Linear(8, 2))
     model[0].weight.data[0] *= 100

@@ -79,7 +79,7 @@ def test_a_network_inside_another():
 def test_a_nested_quantized_network_saves_loads_and_trains():
     x = torch.randn(3, 4)
     net, other = (netfold.wrap(nn.Sequential(quantized(TwoLayers(), x)), x) for _ in range(2))
-    assert net.state_dict().keys() == dict(net.named_parameters()).keys()
+    assert net.state_dict().keys() == dict([*net.named_parameters(), *net.named_buffers()]).keys()
     other.load_state_dict(net.state_dict())
     assert_same(other(x), net(x))
     assert not any(module.training for module in net.eval().modules())
@@ -133,8 +133,8 @@ CHANGES = {
 
 
 def quantized_by_hand(net, x):
-    q = [net.hooks.list(Point.operator_pre("Linear/linear_0", port))[0].fn for port in (0, 1)]
-    return F.linear(q[0](x), q[1](net.wrapped.weight), net.wrapped.bias)
+    q = [net.hooks.list(Point.operator_pre("Linear/linear_0", port))[0].fn for port in range(3)]
+    return F.linear(q[0](x), q[1](net.wrapped.weight), q[2](net.wrapped.bias))
 
 
 @pytest.mark.parametrize("change", CHANGES)

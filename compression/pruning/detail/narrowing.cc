@@ -97,7 +97,7 @@ class Narrower {
     const auto rank = std::ssize(hooked.shape);
     std::optional<int64_t> axis;
     if (const auto* quantizer = dynamic_cast<const Quantizer*>(&hook)) {
-      axis = state.is_same(quantizer->smoothing()) ? -1 : quantizer->grid().axis;
+      axis = state.is_same(quantizer->grid().smoothing) ? -1 : quantizer->grid().axis;
     } else if (hooked.channel_axis && rank > 0 &&
                hooked.shape[*hooked.channel_axis] == state.numel()) {
       axis = hooked.channel_axis;

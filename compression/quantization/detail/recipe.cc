@@ -13,17 +13,16 @@ bool is_transformer(const Graph& graph) {
   });
 }
 
-RangeOptions default_range(const Placement& placement) {
+RangeOptions default_range(const Placement& placement, bool transformer) {
   const int bits = placement.spec.bits;
   // On a fine grid, clipping gains next to nothing for a weight's channel, or for one of the
   // channels that smoothing evens out.
   if ((placement.is_weight && bits >= 6) || (placement.smoothable && bits == 8)) {
     return {RangeMethod::kMinMax};
   }
-  // There the few values that would be clipped are also those that say most, and later samples
-  // have more of them.
+  // In a transformer, the few values that a fine grid would clip are also those that say most.
   return {.method = RangeMethod::kMse,
-          .clipping_weight = bits >= 7 ? 4.0 : 1.0,
+          .clipping_weight = transformer && bits >= 7 ? 4.0 : 1.0,
           .samples_values = !placement.is_weight};
 }
 
@@ -31,9 +30,9 @@ RangeOptions default_range(const Placement& placement) {
 
 void choose_ranges(const Graph& graph, const QuantizationSettings& settings,
                    std::span<Placement> placements) {
+  const bool transformer = is_transformer(graph);
   // Smoothing changes what a range type means, so one that is asked for is not smoothed unasked.
-  const bool smooths =
-      settings.smooth_quant.value_or(!settings.activations.range && is_transformer(graph));
+  const bool smooths = settings.smooth_quant.value_or(!settings.activations.range && transformer);
   std::set<PortId> rounded_weights;
   for (const Placement& placement : placements) {
     if (placement.is_weight) {
@@ -51,7 +50,7 @@ void choose_ranges(const Graph& graph, const QuantizationSettings& settings,
         smooths && !placement.spec.axis && std::ranges::all_of(placement.ports, feeds_linear_layer);
     RangeOptions& range = placement.range;
     range = (is_weight ? settings.weights : settings.activations)
-                .range.value_or(default_range(placement));
+                .range.value_or(default_range(placement, transformer));
     range.per_channel = placement.spec.axis || placement.smoothable;
     range.knows_noise = !is_weight;
     // Other methods keep a histogram only to estimate the noise.

@@ -78,10 +78,9 @@ class Search {
   }
 
   std::vector<float> best() const {
-    std::vector<float> best;
-    const std::vector<float> ones = factors_for(range_, {0, 0});
+    std::vector<float> best(channels(), 1);
     double least =
-        (rounding_noise(ones) + clipping_noise({0, 0}) + weight_noise(ones)) / kLeastGain;
+        (rounding_noise(best) + clipping_noise({0, 0}) + weight_noise(best)) / kLeastGain;
     for (const double power : kPowers) {
       for (const double quantile : kQuantiles) {
         std::vector<float> factors = factors_for(range_, {power, quantile});
@@ -168,7 +167,8 @@ std::vector<float> smoothing_factors(const RangeEstimator& seen, const Quantizer
     return Search(seen, spec, readers).as_in_paper(*alpha);
   }
   const bool has_both_halves = seen.halves()[0].count > 0 && seen.halves()[1].count > 0;
-  return has_both_halves ? Search(seen, spec, readers).best() : std::vector<float>();
+  return has_both_halves ? Search(seen, spec, readers).best()
+                         : std::vector<float>(seen.summary().min.size(), 1);
 }
 
 at::Tensor weight_smoothing(std::span<const float> factors, const Reader& reader) {

@@ -14,7 +14,7 @@ struct Reader {
   int64_t weight_axis = 1;
 };
 
-/// A factor for each channel of the activation, or none where smoothing would gain too little.
+/// A factor for each channel of the activation, all 1 where smoothing would gain too little.
 /// With `alpha` they are the paper's. Otherwise they are those among several candidates that leave
 /// the least noise in the readers' outputs, counting what they would clip on samples that they were
 /// not fitted to.
