@@ -331,3 +331,37 @@ def test_a_loaded_network_shrinks_and_a_shrunk_one_loads_into_the_original_class
     assert loaded.cost().macs == shrunk.cost().macs < net.cost().macs
     expected = train(shrunk.train(), original, range(2))
     assert_same(train(loaded.train(), controller, range(2)), expected)
+
+
+def test_a_file_of_format_1_keeps_its_meaning():
+    """The file is never written anew. It was saved in epoch 2 of 4, on a line from 0 to 0.5."""
+    path = Path(__file__).parents[1] / "data/format_1.safetensors"
+    tensors = safetensors.torch.load_file(path)
+
+    def state(hook, place):
+        (key,) = (k for k in tensors if k.startswith(f"netfold.{hook}@") and k.endswith(place))
+        return tensors[key]
+
+    def arguments(x, index, op):
+        step = state("quantizer", f"{op}:0.range").item() / 128
+        zero = round(state("quantizer", f"{op}:0.zero_point").item())
+        weight = tensors[f"{index}.weight"] * state("mask", f"{index}/weight.mask")
+        steps = state("quantizer", f"{op}:1.range") / 128
+        zeros = torch.zeros(len(steps), dtype=torch.int)
+        return (
+            torch.fake_quantize_per_tensor_affine(x, step, zero, 0, 255),
+            torch.fake_quantize_per_channel_affine(weight, steps, zeros, 0, -127, 127),
+            tensors[f"{index}.bias"] + state("bias_correction", f"{op}:2.shift"),
+        )
+
+    x = torch.randn(9, 2, 1, 1)
+    h = nn.functional.conv2d(*arguments(x, 0, "conv2d_0"))
+    h = nn.functional.batch_norm(h, state("adapted", "mean.value"), state("adapted", "var.value"))
+    expected = nn.functional.linear(*arguments(h.relu().flatten(1), 4, "linear_0"))
+
+    layers = nn.Conv2d(2, 4, 1), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(4, 3)
+    net, controller = netfold.load(nn.Sequential(*layers).eval(), path)
+    torch.testing.assert_close(net(x), expected)
+    assert net.dry_run(x)
+    controller.scheduler.epoch_step()
+    assert controller.statistics()["magnitude_sparsity"].values["level"] == 0.375
