@@ -85,13 +85,34 @@ class Stripper {
                                                                   : at::Tensor();
   }
 
+  /// True if nothing but views and casts lie between a stored weight and the port.
+  bool shows_stored(const Node& node, int port) const {
+    const auto edge = std::ranges::find(node.edges, port, &Edge::port);
+    return edge == node.edges.end() ||
+           (!edge->carried && is_transparent(graph_[edge->producer].metatype) &&
+            shows_stored(graph_[edge->producer], 0));
+  }
+
+  /// A layer's input may come from parameters alone, as a table of positions does, and is still no
+  /// weight.
+  bool is_weight_port(const Node& node, int port) const {
+    const auto could_be = [&](int index) {
+      return node.ports[index].channel_axis && node.ports[index].parameter;
+    };
+    bool has_stored = false;
+    for (int index = 0; std::cmp_less(index, node.ports.size()); ++index) {
+      has_stored = has_stored || (could_be(index) && shows_stored(node, index));
+    }
+    return could_be(port) && (!has_stored || shows_stored(node, port));
+  }
+
   void apply_port_hooks() {
     std::set<PortId> viewing;
     for (const auto& [id, chain] : on_ports_) {
       const Port& port = graph_[id.first].ports[id.second];
       if (const at::Tensor plain = stored_at(graph_[id.first], id.second); plain.defined()) {
         plain.copy_(run_chain(chain, masked_[port.weight]));
-      } else if (port.channel_axis && port.parameter) {
+      } else if (is_weight_port(graph_[id.first], id.second)) {
         viewing.insert(id);
       }
     }

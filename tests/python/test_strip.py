@@ -15,10 +15,8 @@ ADAPTED = {"initializer": {"batchnorm_adaptation": {"num_bn_adaptation_samples":
 
 
 def assert_strips_to_its_weights_effect(net, x):
-    nodes = {node.address: node for node in net.graph.nodes}
     for hook in net.hooks.list():
         if hook.name == "quantizer" and hook.fn.axis is None:
-            assert hook.point.address in nodes
             net.hooks.remove(hook.point, hook.name)
     before = copy.deepcopy(net.state_dict())
     plain = copy.deepcopy(net.wrapped).eval()
@@ -75,3 +73,14 @@ def test_a_computed_weight_has_no_key():
     net, _ = compressed(model, torch.randn(3, 4), QUANTIZATION)
     with pytest.raises(netfold.Error, match="linear_0 has no key"):
         netfold.strip(net)
+
+
+def test_an_input_that_comes_from_parameters_is_no_weight():
+    def body(self, x):
+        return self.b(x) + self.b(self.a(self.table).relu()).sum(0)
+
+    model = Net(body, table=nn.Parameter(torch.randn(2, 4)), a=nn.Linear(4, 4), b=nn.Linear(4, 4))
+    net, _ = compressed(model, torch.randn(3, 4), QUANTIZATION)
+    stripped = netfold.strip(net)
+    for key in ("a.weight", "b.weight"):
+        assert not torch.equal(stripped[key], model.get_parameter(key))

@@ -34,10 +34,10 @@ class Builder : public AlgorithmBuilder {
     const c10::InferenceMode normal(false);
     const auto tree = draft.modules();
     const std::vector<std::string> transient = draft.model()->transient_weights();
-    Teacher::Weights weights;
+    Weights weights;
     for (const WeightInfo& weight : tree->weights()) {
       if (weight.tensor.defined() && std::ranges::count(transient, weight.name) == 0) {
-        weights.emplace_back(weight.name, weight.tensor.detach().clone());
+        weights.emplace(weight.name, weight.tensor.detach().clone());
       }
     }
     auto teacher = std::make_shared<Teacher>(distance_, std::move(weights));

@@ -21,7 +21,7 @@ Teacher::Teacher(Distance distance, Weights weights)
 std::shared_ptr<Hook> Teacher::restore(const Restored& saved) {
   Weights weights;
   for (const Restored& weight : saved.children("weights")) {
-    weights.emplace_back(weight.string("name"), weight.tensor("value"));
+    weights.emplace(weight.string("name"), weight.tensor("value"));
   }
   return std::make_shared<Teacher>(Distance(saved.config("config")), std::move(weights));
 }

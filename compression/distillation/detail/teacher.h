@@ -3,6 +3,7 @@
 #include <netfold/compression/checkpoint/restored.h>
 #include <netfold/compression/distillation/detail/distance.h>
 #include <netfold/runtime/hooks/forward_hook.h>
+#include <netfold/runtime/models/model.h>
 
 #include <mutex>
 
@@ -12,9 +13,7 @@ namespace netfold::detail {
 /// compression, and then measures the forward's outputs against that run's.
 class Teacher : public ForwardHook, public Savable {
  public:
-  /// Parameters and buffers under their keys. They become its buffers.
-  using Weights = std::vector<std::pair<std::string, at::Tensor>>;
-
+  /// The weights become its buffers.
   Teacher(Distance distance, Weights weights);
   static std::shared_ptr<Hook> restore(const Restored& saved);
 
