@@ -1,4 +1,5 @@
 #include <netfold/runtime/detail/interceptor.h>
+#include <netfold/runtime/detail/tap.h>
 #include <netfold/runtime/forward.h>
 #include <netfold/runtime/suspend_tracing.h>
 
@@ -24,14 +25,25 @@ Forward::Forward(std::shared_ptr<detail::Tracer> tracer, ForwardOptions options)
 Forward::~Forward() = default;
 
 at::Tensor Forward::input(std::string_view name, const at::Tensor& tensor) {
-  return tensor.defined() ? activation_->frame().input(name, tensor) : tensor;
+  if (!tensor.defined()) {
+    return tensor;
+  }
+  detail::Frame& frame = activation_->frame();
+  if (detail::Tap* tap = detail::current_tap()) {
+    tap->on_input(*frame.tracer(), name, tensor);
+  }
+  return frame.input(name, tensor);
 }
 
 at::Tensor Forward::output(std::string_view name, const at::Tensor& tensor) {
   if (!tensor.defined()) {
     return tensor;
   }
-  at::Tensor result = activation_->frame().output(name, tensor);
+  detail::Frame& frame = activation_->frame();
+  at::Tensor result = frame.output(name, tensor);
+  if (detail::Tap* tap = detail::current_tap()) {
+    tap->on_output(*frame.tracer(), name, result);
+  }
   if (on_outputs_) {
     outputs_.emplace_back(name, result);
   }

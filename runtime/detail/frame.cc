@@ -1,6 +1,7 @@
 #include <netfold/graph/detail/replay.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/frame.h>
+#include <netfold/runtime/detail/tap.h>
 #include <netfold/runtime/suspend_tracing.h>
 #include <torch/csrc/autograd/graph_task.h>
 
@@ -94,6 +95,10 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
     dispatch(op, keys, stack);
     note_result(op, stack.back().toTensor(), output_info(call, found, index), first);
     return;
+  }
+  if (Tap* tap = watched_ && !outer_ ? current_tap() : nullptr) {
+    tap->on_call(found.node == kNoNode ? describe_call(op)
+                                       : snapshot_->paths->graph[found.node].address);
   }
   for (const auto& script : open_scripts_) {
     script->push_back({&op, found.node});
@@ -383,8 +388,8 @@ void Frame::finish() {
 void Frame::note_watchers() {
   watched_ =
       recorder_ || !open_scripts_.empty() || (session_ != nullptr && session_->dump != nullptr);
-  watched_ =
-      watched_ || observer() != nullptr || snapshot_->corrections || tree().has_substitutes();
+  watched_ = watched_ || observer() != nullptr || snapshot_->corrections ||
+             tree().has_substitutes() || current_tap() != nullptr;
 }
 
 void Frame::close() {

@@ -5,6 +5,7 @@
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/dispatch_key.h>
 #include <netfold/runtime/detail/interceptor.h>
+#include <netfold/runtime/detail/tap.h>
 #include <netfold/runtime/suspend_tracing.h>
 #include <torch/csrc/autograd/graph_task.h>
 #include <torch/version.h>
@@ -27,6 +28,14 @@ Kind frame_slot() {
     static constexpr std::string_view kName = "netfold";
     return Kind(&kName);
   }
+}
+
+thread_local Tap* active_tap = nullptr;
+
+/// The key that is excluded while tracing is suspended. A tap must still see those operators, so
+/// under one a key that otherwise matters only to the legacy vmap bears the mark.
+c10::DispatchKey suspension_key() {
+  return active_tap == nullptr ? kKey : c10::DispatchKey::VmapMode;
 }
 
 void refuse_symbolic_tracing() {
@@ -53,10 +62,40 @@ void refuse_symbolic_tracing() {
   }
 }
 
+void send(Frame& frame, const Operator& op, c10::DispatchKeySet keys, c10::Stack& stack) {
+  try {
+    if (keys.has(c10::DispatchKey::Python)) [[unlikely]] {
+      refuse_symbolic_tracing();
+    }
+    frame.intercept(op, keys, stack);
+  } catch (const c10::Error&) {
+    throw;
+  } catch (...) {
+    frame.exchange_failure(std::current_exception());
+    throw;
+  }
+}
+
+/// A model's operator comes here twice: for the frames, and then, as they pass it on, for the tap.
+void intercept_tapped(const Operator& op, c10::Stack& stack) {
+  Frame* frame = current_frame();
+  if (frame == nullptr || op.ignored) {
+    const c10::impl::ExcludeDispatchKeyGuard untapped(kKeys);
+    active_tap->run(op, stack);
+  } else if (op.decompose == nullptr || !op.decompose(stack)) {
+    const SuspendTracing suspended;
+    send(*frame, op, {}, stack);
+  }
+}
+
 void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10::Stack* stack) {
   constexpr c10::DispatchKeySet kBelow(c10::DispatchKeySet::FULL_AFTER, kKey);
-  Frame* frame = innermost_frame();
   const Operator& op = digest(handle);
+  if (active_tap != nullptr) [[unlikely]] {
+    intercept_tapped(op, *stack);
+    return;
+  }
+  Frame* frame = innermost_frame();
   // A backward pass inside a context sends its operators here too.
   const bool traced = frame != nullptr && !op.ignored &&
                       frame->graph_task() == torch::autograd::get_current_graph_task_id();
@@ -73,17 +112,7 @@ void intercept(const c10::OperatorHandle& handle, c10::DispatchKeySet keys, c10:
     handle.redispatchBoxed(keys & kBelow, stack);
     return;
   }
-  try {
-    if (keys.has(c10::DispatchKey::Python)) [[unlikely]] {
-      refuse_symbolic_tracing();
-    }
-    frame->intercept(op, keys & kBelow, *stack);
-  } catch (const c10::Error&) {
-    throw;
-  } catch (...) {
-    frame->exchange_failure(std::current_exception());
-    throw;
-  }
+  send(*frame, op, keys & kBelow, *stack);
 }
 
 /// A worker may drop the last reference. With this one, the count that orders that after the
@@ -115,7 +144,8 @@ Frame* innermost_frame() {
 
 Frame* current_frame() {
   const c10::impl::LocalDispatchKeySet local = c10::impl::tls_local_dispatch_key_set();
-  if (!local.included_.has(kKey) || local.excluded_.has(kKey)) {
+  if (!local.included_.has(kKey) || local.excluded_.has(kKey) ||
+      local.excluded_.has(suspension_key())) {
     return nullptr;
   }
   Frame* frame = innermost_frame();
@@ -144,18 +174,18 @@ Activation::Activation(std::shared_ptr<Frame> frame)
     : frame_(std::move(frame)),
       carrier_(frame_slot(), lend(frame_)),
       was_included_(c10::impl::tls_is_dispatch_key_included(kKey)),
-      was_excluded_(c10::impl::tls_is_dispatch_key_excluded(kKey)) {
+      was_excluded_(c10::impl::tls_is_dispatch_key_excluded(suspension_key())) {
   register_interceptor();
   for (Frame* outer = frame_->outer().get(); outer != nullptr; outer = outer->outer().get()) {
     outer_depths_.push_back(outer->depth());
   }
   c10::impl::tls_set_dispatch_key_included(kKey, true);
-  c10::impl::tls_set_dispatch_key_excluded(kKey, false);
+  c10::impl::tls_set_dispatch_key_excluded(suspension_key(), false);
 }
 
 Activation::~Activation() {
   c10::impl::tls_set_dispatch_key_included(kKey, was_included_);
-  c10::impl::tls_set_dispatch_key_excluded(kKey, was_excluded_);
+  c10::impl::tls_set_dispatch_key_excluded(suspension_key(), was_excluded_);
   Frame* outer = frame_->outer().get();
   for (const size_t depth : outer_depths_) {
     outer->leave(depth);
@@ -164,9 +194,20 @@ Activation::~Activation() {
   frame_->close();
 }
 
+Tap* current_tap() { return active_tap; }
+
+Tapping::Tapping(Tap& tap) : outer_(active_tap) {
+  register_interceptor();
+  active_tap = &tap;
+  c10::impl::tls_set_dispatch_key_included(kKey, true);
+  c10::impl::tls_set_dispatch_key_excluded(kKey, false);
+}
+
+Tapping::~Tapping() { active_tap = outer_; }
+
 }  // namespace detail
 
-SuspendTracing::SuspendTracing() : guard_(detail::kKeys) {}
+SuspendTracing::SuspendTracing() : guard_(detail::suspension_key()) {}
 
 bool is_tracing() { return detail::current_frame() != nullptr; }
 

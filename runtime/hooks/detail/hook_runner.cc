@@ -1,4 +1,5 @@
 #include <ATen/SequenceNumber.h>
+#include <netfold/runtime/detail/tap.h>
 #include <netfold/runtime/hooks/detail/hook_runner.h>
 
 namespace netfold::detail {
@@ -7,6 +8,11 @@ namespace {
 /// Autograd, a hook or a cache holds it too.
 bool is_shared(const at::Tensor& tensor) {
   return tensor.use_count() > 1 || (tensor.has_storage() && tensor.storage().use_count() > 1);
+}
+
+at::Tensor forward(Hook& hook, const at::Tensor& tensor) {
+  Tap* tap = current_tap();
+  return tap == nullptr ? hook.forward(tensor) : tap->run_hook(hook, tensor);
 }
 
 }  // namespace
@@ -29,7 +35,7 @@ at::Tensor HookRunner::run(const Chain& chain, at::Tensor tensor, const TensorIn
 at::Tensor HookRunner::run_site(const Site& site, const at::Tensor& tensor, const TensorInfo& info,
                                 Fate fate) {
   const bool pure_on_weight = site.cache && info.weight != kNoWeight;
-  if (!pure_on_weight && site.uses == 1) {
+  if ((!pure_on_weight && site.uses == 1) || current_tap() != nullptr) {
     return call(site, tensor, fate);
   }
   Shared& shared = shared_[site.index];
@@ -63,7 +69,7 @@ at::Tensor HookRunner::call(const Site& site, const at::Tensor& tensor, Fate fat
   if (site.cache) {
     // A pure hook can keep its input for the backward pass only.
     const bool copied = fate.input_overwritten && site.cache->needs_gradient(tensor);
-    at::Tensor result = site.hook->forward(copied ? tensor.clone() : tensor);
+    at::Tensor result = forward(*site.hook, copied ? tensor.clone() : tensor);
     return result.is_same(tensor) ? at::Tensor() : result;
   }
   if (recomputing_ && !site.takes_part) {
@@ -73,7 +79,7 @@ at::Tensor HookRunner::call(const Site& site, const at::Tensor& tensor, Fate fat
   const bool copied = fate.input_overwritten || fate.result_overwritten;
   const at::Tensor given = copied ? tensor.clone() : tensor;
   const uint64_t autograd_nodes = at::sequence_number::peek();
-  at::Tensor result = site.hook->forward(given);
+  at::Tensor result = forward(*site.hook, given);
   if (result.is_same(given)) {
     result.reset();
   }

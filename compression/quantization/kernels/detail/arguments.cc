@@ -3,6 +3,7 @@
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <netfold/compression/quantization/kernels/detail/arguments.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/tap.h>
 
 #include <algorithm>
 #include <cmath>
@@ -80,7 +81,8 @@ bool is_fusable(const at::Tensor& tensor) {
 }
 
 bool operators_are_watched() {
-  return c10::impl::dispatch_mode_enabled() || at::tracer::impl::is_dispatch_enabled();
+  return c10::impl::dispatch_mode_enabled() || at::tracer::impl::is_dispatch_enabled() ||
+         current_tap() != nullptr;
 }
 
 }  // namespace netfold::detail
