@@ -36,11 +36,12 @@ netfold_add_layer(runtime PCH netfold_library_pch
 netfold_add_layer(compression PCH netfold_library_pch
   PUBLIC netfold_runtime
   PRIVATE netfold_abseil netfold_openmp nlohmann_json::nlohmann_json hwy::hwy indicators::indicators)
+add_subdirectory(deploy)
 add_subdirectory(cli)
 
 add_library(netfold INTERFACE)
 add_library(netfold::netfold ALIAS netfold)
-target_link_libraries(netfold INTERFACE netfold_compression netfold_report)
+target_link_libraries(netfold INTERFACE netfold_deploy netfold_report)
 netfold_expose(netfold.h)
 
 include(cmake/install.cmake)

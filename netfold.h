@@ -8,6 +8,9 @@
 #include <netfold/compression/pruning/shrink.h>
 #include <netfold/compression/quantization/quantizer.h>
 #include <netfold/compression/strip.h>
+#include <netfold/deploy/compare.h>
+#include <netfold/deploy/export_onnx.h>
+#include <netfold/deploy/program.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/hooks/call_hook.h>
 #include <netfold/runtime/hooks/forward_hook.h>

@@ -25,7 +25,7 @@ if(NETFOLD_BUILD_TOOL)
   include(${PROJECT_SOURCE_DIR}/third_party/cli11.cmake)
   file(GLOB tool_sources CONFIGURE_DEPENDS *.cc)
   add_executable(netfold_tool ${tool_sources})
-  target_link_libraries(netfold_tool PRIVATE netfold_report CLI11::CLI11)
+  target_link_libraries(netfold_tool PRIVATE netfold_deploy netfold_report CLI11::CLI11)
   set_source_files_properties(main.cc PROPERTIES SKIP_PRECOMPILE_HEADERS ON
     COMPILE_DEFINITIONS NETFOLD_VERSION="${PROJECT_VERSION}")
   file(RELATIVE_PATH to_libraries ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -8,6 +8,8 @@
 #include <netfold/compression/checkpoint/checkpoint.h>
 #include <netfold/compression/checkpoint/detail/file.h>
 #include <netfold/compression/compress.h>
+#include <netfold/deploy/detail/external/onnx_model.h>
+#include <netfold/deploy/export_onnx.h>
 #include <netfold/graph/error.h>
 #include <torch/csrc/jit/serialization/import.h>
 
@@ -56,7 +58,7 @@ void check_destinations(const Options& options) {
   taken.insert(taken.end(), {options.model, options.config, options.load});
   for (const auto& [path, name] :
        {std::pair(options.output, "--output"), std::pair(options.save, "--save"),
-        std::pair(options.report, "report")}) {
+        std::pair(options.onnx, "--onnx"), std::pair(options.report, "report")}) {
     if (path.empty()) {
       continue;
     }
@@ -71,6 +73,9 @@ void check_destinations(const Options& options) {
   }
   if (!options.report.empty()) {
     detail::require_graphviz();
+  }
+  if (!options.onnx.empty()) {
+    detail::deploy::require_onnx();
   }
 }
 
@@ -136,6 +141,12 @@ void run_compress(const Options& options, std::ostream& out, std::ostream& notes
   }
   if (!options.report.empty()) {
     write_report(job.net, options.report, notes);
+  }
+  if (!options.onnx.empty()) {
+    const DynamicAxes axes{options.fixed_batch ? std::nullopt : std::optional<int64_t>(0),
+                           options.sequence_axis};
+    export_onnx(job.net, job.inputs.example, options.onnx, {axes});
+    notes << "Wrote " << options.onnx.string() << ".\n";
   }
   if (!options.output.empty()) {
     const auto batches =

@@ -90,7 +90,7 @@ void add_inspect(CLI::App& app, Options& options) {
 void add_compress(CLI::App& app, Options& options) {
   CLI::App* command =
       add_command(app, options, "compress", "Apply a configuration, and print what it did",
-                  "compress model.pt --config int8.json --data samples.npy --output int8.pt");
+                  "compress model.pt --config int8.json --data samples.npy --onnx int8.onnx");
   add_compression(*command, options);
   command
       ->add_option("--save", options.save, "Write a checkpoint, which --load, C++ and Python read")
@@ -99,6 +99,15 @@ void add_compress(CLI::App& app, Options& options) {
       ->add_option("-o,--output", options.output,
                    "Write a TorchScript file with the compression traced into it")
       ->type_name("FILE");
+  CLI::Option* onnx =
+      command->add_option("--onnx", options.onnx, "Write an ONNX file")->type_name("FILE");
+  command->add_flag("--fixed-batch", options.fixed_batch, "Fix the ONNX file's batch size")
+      ->needs(onnx);
+  command
+      ->add_option("--sequence-axis", options.sequence_axis,
+                   "A second axis of the inputs that may have any size in the ONNX file")
+      ->type_name("AXIS")
+      ->needs(onnx);
   command->add_option("--report", options.report, "Write an HTML report")->type_name("FILE");
   add_depth(*command, options);
   command->callback([command, &options] {

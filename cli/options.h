@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,9 +25,13 @@ struct Options {
   Format format = Format::kTable;
   /// The levels of modules in the cost table.
   int depth = 2;
-  /// Where the report and the compressed TorchScript file go.
+  /// Where the report, the compressed TorchScript file and the ONNX file go.
   std::filesystem::path report;
   std::filesystem::path output;
+  std::filesystem::path onnx;
+  /// The ONNX file takes only the inputs' own batch size.
+  bool fixed_batch = false;
+  std::optional<int64_t> sequence_axis;
 };
 
 }  // namespace netfold::cli

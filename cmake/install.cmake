@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/netfold)
 install(TARGETS netfold EXPORT netfold)
 install(FILES netfold.h DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/netfold)
-foreach(layer IN ITEMS graph runtime compression)
+foreach(layer IN ITEMS graph runtime compression deploy)
   target_include_directories(netfold_${layer}
     PUBLIC $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endforeach()

@@ -25,13 +25,16 @@ function(netfold_add_pch name header)
   target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/${header})
 endfunction()
 
-# The shared library netfold_FOLDER, from every source under FOLDER.
+# The shared library netfold_FOLDER, from every source under FOLDER that EXCLUDE does not match.
 function(netfold_add_layer folder)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PCH" "PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PCH;EXCLUDE" "PUBLIC;PRIVATE")
   set(target netfold_${folder})
   set(empty ${PROJECT_BINARY_DIR}/empty.cc)
   file(CONFIGURE OUTPUT ${empty} CONTENT "")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cc)
+  if(arg_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${arg_EXCLUDE})
+  endif()
   if(NOT sources)
     set(sources ${empty})
   endif()

@@ -31,7 +31,7 @@ endforeach()
 # The wheel is this component and the package's sources.
 if(SKBUILD)
   install(TARGETS netfold_python LIBRARY DESTINATION . COMPONENT python)
-  install(TARGETS netfold_graph netfold_runtime netfold_compression netfold_report
+  install(TARGETS netfold_graph netfold_runtime netfold_compression netfold_deploy netfold_report
           LIBRARY DESTINATION lib COMPONENT python NAMELINK_SKIP)
   install(FILES ${package}/torch_version.txt DESTINATION . COMPONENT python)
 endif()

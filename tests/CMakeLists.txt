@@ -10,7 +10,7 @@ target_link_libraries(netfold_testing INTERFACE
 target_include_directories(netfold_testing INTERFACE . ${PROJECT_SOURCE_DIR}/examples)
 netfold_add_pch(netfold_test_pch cmake/pch/test.h netfold::torch netfold_testing)
 
-foreach(layer IN ITEMS graph runtime compression cli)
+foreach(layer IN ITEMS graph runtime compression deploy cli)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*_test.cc)
   foreach(source IN LISTS sources)
     cmake_path(GET source STEM name)

@@ -406,3 +406,54 @@ def announce_module_calls(
 ) -> None: ...
 def call_script_method(module: Any, name: str, /, *args: Any, **kwargs: Any) -> Any: ...
 def save_script_state(module: torch.ScriptModule, /) -> Callable[[], None]: ...
+
+class ValueDependence(Error): ...
+
+class DynamicAxes:
+    def __init__(
+        self,
+        batch: int | None,
+        sequence: int | None,
+        inputs: dict[str, tuple[int | None, int | None]],
+    ) -> None: ...
+
+class TensorSignature:
+    name: str
+    dtype: torch.dtype
+    shape: list[str]
+
+class FloatOperator:
+    address: str
+    op: str
+    reason: str
+
+class Program:
+    def run(self, inputs: list[torch.Tensor]) -> list[torch.Tensor]: ...
+    def inputs(self) -> list[TensorSignature]: ...
+    def outputs(self) -> list[TensorSignature]: ...
+    def float_operators(self) -> list[FloatOperator]: ...
+    def save(self, path: str | os.PathLike[str]) -> None: ...
+
+class LayerMatch:
+    name: str
+    snr_db: float
+
+class Comparison:
+    layers: list[LayerMatch]
+    first_divergence: str | None
+
+def export_onnx(
+    net: Network,
+    form: Any,
+    path: str | os.PathLike[str],
+    axes: DynamicAxes,
+    external_data_above: int | None,
+) -> None: ...
+def freeze(net: Network, form: Any, axes: DynamicAxes) -> Program: ...
+def load_program(path: str | os.PathLike[str]) -> Program: ...
+def compare(
+    net: Network,
+    form: Any,
+    deployed: Program | Callable[[dict[str, torch.Tensor], list[str]], dict[str, torch.Tensor]],
+    min_snr_db: float | None,
+) -> Comparison: ...

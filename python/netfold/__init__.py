@@ -25,11 +25,13 @@ from netfold._C import (
     Quantizer,
     Statistics,
     UnrecordedPath,
+    ValueDependence,
     compare_shapes,
     is_recomputing,
     register_operator,
 )
 from netfold._checkpoint import load, save, strip
+from netfold._deploy import Program, compare, export_onnx, freeze, load_program
 from netfold._hooks import Hooks, Priority
 from netfold._network import Network
 from netfold._shrink import shrink
@@ -56,14 +58,20 @@ __all__ = [
     "Pattern",
     "PointVertex",
     "Priority",
+    "Program",
     "Quantizer",
     "Statistics",
     "UnrecordedPath",
+    "ValueDependence",
+    "compare",
     "compare_shapes",
     "compress",
+    "export_onnx",
     "fold_batch_norm",
+    "freeze",
     "is_recomputing",
     "load",
+    "load_program",
     "make_example",
     "register_operator",
     "save",

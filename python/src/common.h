@@ -60,6 +60,7 @@ void bind_errors(py::module_& module);
 void bind_checkpoint(py::module_& module);
 void bind_graph(py::module_& module);
 void bind_cost(py::module_& module);
+void bind_deploy(py::module_& module);
 void bind_hooks(py::module_& module);
 void bind_controller(py::module_& module);
 void bind_network(py::module_& module);

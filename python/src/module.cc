@@ -25,7 +25,10 @@ void bind_errors(py::module_& module) {
       py::exception<Error>(module, "Error", PyExc_RuntimeError).release();
   static const py::handle unrecorded =
       py::exception<UnrecordedPath>(module, "UnrecordedPath", error).release();
+  static const py::handle value_dependence =
+      py::exception<ValueDependence>(module, "ValueDependence", error).release();
   error.attr("__module__") = "netfold";
+  value_dependence.attr("__module__") = "netfold";
   unrecorded.attr("__module__") = "netfold";
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
@@ -34,6 +37,8 @@ void bind_errors(py::module_& module) {
       interrupt.error.restore();
     } catch (const UnrecordedPath& caught) {
       raise_error(unrecorded, caught);
+    } catch (const ValueDependence& caught) {
+      raise_error(value_dependence, caught);
     } catch (const Error& caught) {
       raise_error(error, caught);
     } catch (const c10::Error& caught) {
@@ -59,4 +64,5 @@ PYBIND11_MODULE(_C, module) {
   bind_queries(module);
   bind_saved_attributes(module);
   bind_shrink(module);
+  bind_deploy(module);
 }

@@ -15,7 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from deploy_support import onnx_runner, snr
 from safetensors.torch import save_file
+from support import quantized
 from torch import nn
 
 import netfold
@@ -55,6 +57,8 @@ def run(arguments, code=0, **options):
     result = subprocess.run(command, text=True, env=environment, **options)
     if "without Graphviz" in (result.stderr or ""):
         pytest.skip("built without Graphviz")
+    if "without libonnx" in (result.stderr or ""):
+        pytest.skip("built without libonnx")
     assert result.returncode == code, result.stderr
     return result
 
@@ -117,6 +121,30 @@ def test_names_stay_text():
     assert [row["module"] for row in rows] == ["", "'=1+1", "'+a", "'-b", "'@c", *names[4:]]
     assert [row["macs"] for row in rows] == ["24"] + 6 * ["4"]
     assert '"Sequential/Linear[<b>&amp;amp;]/' in run("inspect names.pt -i 1x2 --dot").stdout
+
+
+def test_the_onnx_file_is_the_compressed_network(model):
+    run(f"{COMPRESS} --data samples.npy --batch-size 6 --onnx out.onnx")
+    samples = torch.from_numpy(np.load("samples.npy"))
+    net = quantized(model, samples)
+    (result,) = onnx_runner("out.onnx")(input=samples[:5])
+    assert snr(result, net(samples[:5])) > snr(result, model(samples[:5])) + 10
+
+
+def test_onnx_axes_and_refusals():
+    torch.jit.script(Tokens()).save("tokens.pt")
+    write_config("none.json")
+    command = "compress tokens.pt -c none.json -i 2x5:long -i 2x5 --onnx out.onnx"
+    run(f"{command} --sequence-axis 1")
+    given = {"ids": torch.randint(10, (3, 8)), "scale": torch.rand(3, 8)}
+    expected = list(torch.jit.load("tokens.pt")(**given))
+    torch.testing.assert_close(onnx_runner("out.onnx")(**given), expected)
+    run(f"{command} --fixed-batch")
+    with pytest.raises(Exception, match="invalid dimensions"):
+        onnx_runner("out.onnx")(**{name: each[:, :5] for name, each in given.items()})
+    torch.jit.script(Branch()).save("branch.pt")
+    error = run("compress branch.pt -c none.json -i 2x4 --onnx branch.onnx", 1).stderr
+    assert "Branch/item_0" in error and not Path("branch.onnx").exists()
 
 
 def test_the_output_file_is_the_compressed_network(model):

@@ -1,0 +1,24 @@
+#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/deploy/detail/passes/passes.h>
+
+namespace netfold::detail::deploy {
+
+void simplify(FlatProgram& program) {
+  const PlainExecution plain;
+  // Repeats are merged first, so that the passes of a loop share their work on weights.
+  const auto settle = [&] {
+    merge_repeats(program);
+    fold_constants(program);
+  };
+  drop_identities(program);
+  settle();
+  respell_layers(program);
+  look_up_integers(program);
+  settle();
+  fold_into_layers(program);
+  merge_repeats(program);
+  hoist_quantizers(program);
+  settle();
+}
+
+}  // namespace netfold::detail::deploy
