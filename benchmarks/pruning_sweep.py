@@ -1,12 +1,12 @@
 """Removes 30% of the MACs of every torchvision classification family, BERT, GPT-2 and Llama.
 
 netfold passes if no group stays masked, the share is met within two points, the shrunk network
-equals the masked one at two input sizes, and it trains. Torch-Pruning, if it is installed, passes if
-its result runs, has the same output shapes and fewer MACs. It is told the output layers and the head
-counts, and where it fails it gets a second try on the feed-forward layers alone.
+equals the masked one at two input sizes, and it trains. Torch-Pruning, if it is installed, passes
+if its result runs, has the same output shapes and fewer MACs. It is told the output layers and the
+head counts, and where it fails it gets a second try on the feed-forward layers alone.
 
-Times are in milliseconds: netfold's `wrap`, its `compress` and `shrink` together, and Torch-Pruning's
-dependency graph and one step. Exits with 1 if netfold fails on any model.
+Times are in milliseconds: netfold's `wrap`, its `compress` and `shrink` together, and Torch-
+Pruning's dependency graph and one step. Exits with 1 if netfold fails on any model.
 """
 
 import argparse
@@ -67,7 +67,8 @@ def check(case: Case) -> Result:
         netfold.compress(net, CONFIG)
         return netfold.shrink(net, on_masked=masked.append)
 
-    net, wrap_seconds = timed(lambda: netfold.wrap(case.model, case.example))
+    more = [case.resized] if case.branches else []
+    net, wrap_seconds = timed(lambda: netfold.wrap(case.model, case.example, more_examples=more))
     shrunk, seconds = timed(prune)
     require_none("groups that stay masked", [str(group) for group in masked])
     removed = 1 - shrunk.cost().macs / net.cost().macs

@@ -135,12 +135,24 @@ void Frame::intercept(const Operator& op, c10::DispatchKeySet keys, c10::Stack& 
   }
   const int64_t offset =
       op.picks && first.has_storage() ? arguments_.all()[0].slot.tensor().storage_offset() : 0;
-  if (!hooked) {
-    dispatch(op, keys, stack);
-  } else if (written.empty()) {
-    dispatch_hooked(op, found.node, stack);
-  } else {
-    dispatch_in_place(op, found.node, written, stack);
+  try {
+    if (!hooked) {
+      dispatch(op, keys, stack);
+    } else if (written.empty()) {
+      dispatch_hooked(op, found.node, stack);
+    } else {
+      dispatch_in_place(op, found.node, written, stack);
+    }
+  } catch (const c10::Error& error) {
+    if (!snapshot_->corrections || unmatched_.empty()) {
+      throw;
+    }
+    throw UnrecordedPath(
+        "Network",
+        op.name +
+            " failed on a path that was not recorded before shrink, where the model's sizes are "
+            "not corrected. Give this input to net.record, and shrink again. The cause: " +
+            error.what_without_backtrace());
   }
   note_outputs(op, call, found, {index, first.unsafeGetTensorImpl(), offset}, written, stack);
   if (observer() != nullptr) {

@@ -377,6 +377,19 @@ def test_every_recorded_path_counts():
     assert_agree(shrunk, net, (x, False), (x, True))
 
 
+def test_a_size_on_an_unrecorded_path_names_the_cure():
+    def body(m, x, flag):
+        hidden = m.a(x)
+        return m.b(hidden.view(len(x), 8).sin() if flag else hidden)
+
+    x = torch.randn(2, 4)
+    net, _ = pruned(Net(body, a=nn.Linear(4, 8), b=nn.Linear(8, 2)), (x, False))
+    with pytest.raises(netfold.UnrecordedPath, match="view failed .* net.record, and shrink again"):
+        netfold.shrink(net)(x, True)
+    net.record((x, True))
+    shrink_exactly(net, (x, True), (x, False))
+
+
 def test_a_head_that_only_trains_follows_although_the_example_cannot_train():
     def body(m, x):
         hidden = m.norm(m.a(x))

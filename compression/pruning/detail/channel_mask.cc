@@ -22,7 +22,7 @@ ChannelMask::ChannelMask(Masks masks) : masks_(std::move(masks)) {
 }
 
 at::Tensor ChannelMask::forward(const at::Tensor& weight) {
-  at::Tensor factor;
+  at::Tensor masked;
   for (const auto& [dim, mask] : masks_) {
     const int64_t groups = mask.size(0);
     if (dim >= weight.dim() || mask.size(1) != weight.size(dim) || weight.size(0) % groups != 0) {
@@ -33,10 +33,16 @@ at::Tensor ChannelMask::forward(const at::Tensor& weight) {
     shape[dim] = weight.size(dim);
     at::Tensor own = mask.to(weight.scalar_type());
     own = (groups == 1 ? own : own.repeat_interleave(weight.size(0) / groups, 0)).view(shape);
-    factor = factor.defined() ? factor.mul(own) : own;
+    if (dim > 0 && groups == 1 && weight.is_contiguous()) {
+      // As long as a row of the weight, so that the product vectorises.
+      std::vector<int64_t> row = weight.sizes().vec();
+      row[0] = 1;
+      own = own.expand(row).contiguous();
+    }
+    // A product takes its layout from the first factor, so the weight's is kept.
+    masked = masked.defined() ? masked.mul_(own) : weight.mul(own);
   }
-  // A product takes its layout from the first factor, so the weight's is kept.
-  return weight.mul(factor);
+  return masked;
 }
 
 HookEffect ChannelMask::effect() const {
