@@ -57,9 +57,9 @@ def _like(old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
 
 def _follow_weights(module: nn.Module) -> None:
     """Updates the sizes that PyTorch's own layers keep as attributes."""
-    weight = (
-        None if isinstance(module, torch.jit.ScriptModule) else module._parameters.get("weight")
-    )
+    if isinstance(module, torch.jit.ScriptModule):
+        return
+    weight: torch.Tensor | None = module._parameters.get("weight")
     if isinstance(module, nn.modules.batchnorm._NormBase):
         weight = module.running_mean if weight is None else weight
     if weight is None:

@@ -402,6 +402,21 @@ def test_a_head_that_only_trains_follows_although_the_example_cannot_train():
     assert_agree(shrunk.train(), net.train(), torch.randn(5, 4))
 
 
+def test_a_head_that_no_example_reaches_keeps_its_input_masked():
+    def body(m, x, targets=None):
+        hidden = m.a(x)
+        return m.c(m.b(hidden)) + (targets.neg() + m.aux(hidden.clone()) if m.training else 0)
+
+    layers = {name: nn.Linear(8, 8) for name in ("a", "b", "c", "aux")}
+    x = torch.randn(2, 8)
+    net, _ = pruned(Net(body, **layers), x)
+    net.train()(x, x)
+    with pytest.warns(UserWarning, match=r"aux.*lies on a path that no example takes"):
+        shrunk = netfold.shrink(net)
+    assert shapes(shrunk)["b.weight"] == (4, 8)
+    assert_agree(shrunk, net, (x, x))
+
+
 def test_outputs_of_a_forward_fn_stay():
     model = Net(None, a=nn.Linear(4, 8), b=nn.Linear(8, 8), c=nn.Linear(8, 2))
 
@@ -512,6 +527,35 @@ def test_other_algorithms_come_along(algorithms):
     assert [(hook.point, hook.name) for hook in shrunk.hooks] == others
     # A rounding may flip in a few samples.
     assert torch.isclose(shrunk(x), net(x), 1e-4, 1e-4).all(1).sum() >= 14
+
+
+def test_learned_masks_freeze_and_the_teacher_stays_behind():
+    others = [{"algorithm": "rb_sparsity"}, {"algorithm": "knowledge_distillation", "type": "mse"}]
+    net = netfold.wrap(randomize(small_cnn()), images())
+    netfold.compress(net, {"compression": [pruning(), *others]})
+    for scores in net.netfold.parameters():
+        scores.data.normal_()
+    shrunk = netfold.shrink(net, on_masked=refuse_masked)
+    assert_agree(shrunk, net, images())
+    assert {hook.owner for hook in shrunk.hooks} == {"rb_sparsity"}
+    x = images()
+    assert torch.equal(shrunk.train()(x), shrunk(x))
+
+
+def test_f2_corrections_are_saved(tmp_path):
+    def make():
+        def body(m, x):
+            hidden = m.a(x)
+            return m.b(torch.cat([hidden[:, :12], hidden[:, 12:]], 1).view(-1, 576))
+
+        return Net(body, a=conv(3, 16), b=nn.Linear(576, 4))
+
+    shrunk = shrink_exactly(pruned(make(), images())[0], images())
+    netfold.save(shrunk, tmp_path / "small.safetensors")
+    loaded, _ = netfold.load(make(), tmp_path / "small.safetensors")
+    x = images(batch=5)
+    assert torch.equal(loaded(x), shrunk(x))
+    assert shapes(loaded) == shapes(shrunk)
 
 
 @pytest.mark.parametrize("first", ["fold", "shrink"])

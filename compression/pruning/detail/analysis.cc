@@ -25,6 +25,9 @@ class Summary {
       : graph_(net.graph()), tree_(net.modules()), facts_(facts), solver_(facts.solver) {}
 
   Analysis take() {
+    for (const Node& node : graph_.nodes()) {
+      protect_if_unvisited(node);
+    }
     tie_shared_groups();
     solver_.solve();
     unit_of_.assign(solver_.label_count(), kNoUnit);
@@ -41,6 +44,36 @@ class Summary {
 
  private:
   ChannelMap& map() { return analysis_.map; }
+
+  /// The graph may hold a path that no example takes any more: one that a training forward
+  /// recorded, or one that depends on values. No rule has spoken for what flows into it.
+  void protect_if_unvisited(const Node& node) {
+    if (facts_.nodes.contains(node.id) || node.metatype == Metatype::kOutput ||
+        passed_on(graph_, node) != nullptr) {
+      return;
+    }
+    const auto keep_whole = [&](const ChannelFacts::Axes& axes) {
+      for (int32_t dim = 0; dim < axes.rank; ++dim) {
+        solver_.keep_whole(axes.first + dim,
+                           facts_.explain(node.id, "lies on a path that no example takes"));
+      }
+    };
+    for (const Edge& first : node.edges) {
+      const Edge* edge = &first;
+      while (edge != nullptr && !facts_.nodes.contains(edge->producer)) {
+        edge = edge->carried ? nullptr : passed_on(graph_, graph_[edge->producer]);
+      }
+      if (edge != nullptr) {
+        keep_whole(facts_.nodes[edge->producer].outputs[edge->output]);
+      }
+    }
+    for (const Port& port : node.ports) {
+      if (const auto weight = facts_.weights.find(port.weight); weight != facts_.weights.end()) {
+        keep_whole(weight->second.axes);
+        ++weight->second.uses;
+      }
+    }
+  }
 
   /// If other operators read a grouped weight too, its groups must all lose the same channels.
   void tie_shared_groups() {

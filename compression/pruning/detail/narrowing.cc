@@ -3,6 +3,7 @@
 #include <netfold/compression/pruning/detail/channel_mask.h>
 #include <netfold/compression/pruning/detail/narrowing.h>
 #include <netfold/compression/quantization/quantizer.h>
+#include <netfold/compression/sparsity/detail/learned_mask.h>
 #include <netfold/runtime/detail/network_state.h>
 #include <netfold/runtime/models/resized_model.h>
 
@@ -47,6 +48,9 @@ class Narrower {
     }
     if (dynamic_cast<const WorkShares*>(command.hook.get()) != nullptr) {
       return false;
+    }
+    if (auto* learned = dynamic_cast<LearnedMask*>(command.hook.get())) {
+      learned->freeze();  // No controller's loss holds it to its level any more.
     }
     if (fitted_.insert(command.hook.get()).second) {
       const Hooked hooked = hooked_by(command);

@@ -32,16 +32,7 @@ bool is_noise(const Graph& graph, const Node& node) {
           is_noise(graph, graph[node.edges[0].producer]));
 }
 
-/// The edge whose channels dropout or stochastic depth passes on; null for any other node.
-const Edge* passed_on(const Graph& graph, const Node& node) {
-  const bool drops = node.metatype == Metatype::kDropout && node.edges.size() == 1;
-  const bool scales = node.op == "mul" && node.edges.size() == 2 && !node.runs_in_eval &&
-                      node.edges[0].port == 0 && node.edges[1].port == 1 &&
-                      is_noise(graph, graph[node.edges[1].producer]);
-  return drops || scales ? node.edges.data() : nullptr;
-}
-
-std::pair<NodeId, int32_t> behind_dropout(const Graph& graph, const Edge* edge) {
+std::pair<NodeId, int32_t> source_of(const Graph& graph, const Edge* edge) {
   while (const Edge* earlier = edge->carried ? nullptr : passed_on(graph, graph[edge->producer])) {
     edge = earlier;
   }
@@ -56,12 +47,22 @@ bool may_differ(const Graph& graph, const Node& node) {
   }
   std::map<int32_t, std::pair<NodeId, int32_t>> sources;
   return std::ranges::any_of(node.edges, [&](const Edge& edge) {
-    const auto source = behind_dropout(graph, &edge);
+    const auto source = source_of(graph, &edge);
     return sources.emplace(edge.port, source).first->second != source;
   });
 }
 
 }  // namespace
+
+const Edge* passed_on(const Graph& graph, const Node& node) {
+  const bool copies =
+      node.edges.size() == 1 && (node.metatype == Metatype::kDropout ||
+                                 node.metatype == Metatype::kCast || node.op == "contiguous");
+  const bool scales = node.op == "mul" && node.edges.size() == 2 && !node.runs_in_eval &&
+                      node.edges[0].port == 0 && node.edges[1].port == 1 &&
+                      is_noise(graph, graph[node.edges[1].producer]);
+  return copies || scales ? node.edges.data() : nullptr;
+}
 
 void RunObserver::run(const Network& net, const Example& example, const RunOptions& options) {
   options_ = options;

@@ -30,6 +30,9 @@ class RunObserver : public CallObserver {
   std::vector<at::Tensor> outputs_;
 };
 
+/// The edge whose channels a cast, dropout or stochastic depth passes on; null for any other node.
+const Edge* passed_on(const Graph& graph, const Node& node);
+
 /// Records train mode if that is still missing and the model can run in it. Returns true if
 /// channels may then flow in other ways than in eval mode.
 bool training_differs(const Network& net);
