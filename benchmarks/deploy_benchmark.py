@@ -1,7 +1,7 @@
 """Times deployed INT8 models beside ONNX Runtime and OpenVINO, and checks what they predict.
 
   speed      Random weights. Milliseconds for float eager, `freeze`, netfold's ONNX file in ONNX
-             Runtime and in OpenVINO, and the output of ONNX Runtime's own quantizer; and file sizes.
+             Runtime and in OpenVINO, and the output of ONNX Runtime's own quantizer; and sizes.
   agreement  Pretrained models: how closely each runtime follows the simulation. Needs --data.
   headline   Pretrained ResNet-50 with half its MACs pruned, shrunk, quantized and frozen. Needs
              --data.

@@ -146,7 +146,7 @@ def freeze(
     sequence_axis: int | None = None,
     input_axes: InputAxes | None = None,
 ) -> Program:
-    """A program that runs the network's quantized layers in integers. Axes are as in `export_onnx`."""
+    """A program that runs the quantized layers in integers. The axes are as in `export_onnx`."""
     axes = _C.DynamicAxes(batch_axis, sequence_axis, dict(input_axes or {}))
     return Program(_capture("freeze", net, example, lambda core, form: _C.freeze(core, form, axes)))
 
