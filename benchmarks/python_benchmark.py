@@ -185,12 +185,11 @@ def training_step(model: nn.Module, batch: torch.Tensor) -> Job:
     return step
 
 
-def int8_rows(workload: Workload, methods: dict[str, Method]) -> Iterator[Row]:
+def int8_rows(workload: Workload, methods: dict[str, Method], rounds: int) -> Iterator[Row]:
     model, data = workload.make().eval(), [(workload.inputs(1),) for _ in range(SAMPLES)]
     x = data[0][0]
     quantized: dict[str, nn.Module] = {}
     # NNCF changes the model that it is given, so each round takes a copy that was made beforehand.
-    rounds = 3
     copies = [copy.deepcopy(model) for _ in range((rounds + 1) * len(methods))]
 
     def quantize(name: str, samples: int = SAMPLES) -> None:
@@ -202,8 +201,12 @@ def int8_rows(workload: Workload, methods: dict[str, Method]) -> Iterator[Row]:
 
     model(x)
     for name in methods:
-        quantize(name, 2)
-    ours, *peers = (functools.partial(quantize, name) for name in methods)
+        try:
+            quantize(name, 2)
+        except ValueError as error:
+            # torchao refuses torchvision's ResNets, whose blocks call one ReLU module twice.
+            print(f"{name} fails on this model: {error}")
+    ours, *peers = (functools.partial(quantize, name) for name in quantized)
     yield Row(f"INT8, {SAMPLES} samples", hundred, ours, tuple(peers), warm_ups=0, rounds=rounds)
 
     ours, *peers = (functools.partial(each, x) for each in quantized.values())
@@ -222,6 +225,7 @@ def main() -> None:
     parser.add_argument("filter", nargs="?", default="", help="part of a model's name")
     parser.add_argument("--int8", action="store_true", help="the INT8 rows, which take minutes")
     parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--rounds", type=int, default=3, help="of quantizing on 100 samples")
     parser.add_argument("--seconds", type=float, default=2, help="the least time for each row")
     parser.add_argument(
         "--cpu-time", action="store_true", help="for a busy machine: one thread, and its CPU time"
@@ -247,7 +251,8 @@ def main() -> None:
         torch.manual_seed(0)
         workload = WORKLOADS[name]
         with torch.no_grad():
-            for row in int8_rows(workload, methods) if args.int8 else tracing_rows(workload, nncf):
+            int8 = int8_rows(workload, methods, args.rounds)
+            for row in int8 if args.int8 else tracing_rows(workload, nncf):
                 plain, *others = medians(row, args.seconds, clock)
                 ratios = " ".join(f"{each / plain:8.2f}" for each in others)
                 print(f"{name:14} {row.work:18} {1e3 * plain:10.2f} {ratios}", flush=True)
