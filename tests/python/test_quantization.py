@@ -1,4 +1,4 @@
-"""Placement in sequence models, bias correction, SmoothQuant and training, against plain PyTorch."""
+"""Placement in sequence models, bias correction, SmoothQuant and training."""
 
 import copy
 
