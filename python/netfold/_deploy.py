@@ -158,7 +158,7 @@ def load_program(path: Path) -> Program:
 
 def _run_onnx(path: Path, inputs: Tensors, names: list[str]) -> Tensors:
     import onnx
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
 
     model = onnx.load(os.fspath(path), load_external_data=False)
     computed = {name for node in model.graph.node for name in node.output}
