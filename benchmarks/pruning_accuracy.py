@@ -21,7 +21,7 @@ from torch import nn
 
 import netfold
 
-SHARES = {"ResNet-18": [0.15, 0.3], "DistilBERT": [0.3]}
+SHARES = {"ResNet-18": [0.15], "DistilBERT": [0.3]}
 PEER_IMPORTANCES = {
     "L1": ("GroupMagnitudeImportance", 1),
     "L2": ("GroupMagnitudeImportance", 2),
