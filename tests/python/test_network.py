@@ -220,6 +220,18 @@ def test_a_cycle_through_the_network_is_collected(holder):
     assert weight() is None
 
 
+@pytest.mark.parametrize("algorithm", ["magnitude_sparsity", "filter_pruning"])
+def test_a_pruned_model_that_holds_its_network_is_collected(algorithm):
+    net = netfold.wrap(TwoLayers(), torch.randn(3, 4))
+    netfold.compress(net, {"compression": {"algorithm": algorithm}})
+    net.wrapped.held = [net]
+    model = weakref.ref(net.wrapped)
+    del net
+    gc.collect()
+    gc.collect()
+    assert model() is None
+
+
 class Penalty(netfold.Algorithm):
     steps = 0
 

@@ -1,4 +1,5 @@
 #include <ATen/ops/tensor.h>
+#include <netfold/compression/detail/model_link.h>
 #include <netfold/compression/pruning/detail/analysis.h>
 #include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/pruning/detail/masking.h>
@@ -72,7 +73,7 @@ class FilterPruning : public Algorithm, public Savable {
     const SuspendTracing suspended;
     const at::NoGradGuard no_grad;
     Scores sums = from_training_.empty() ? Scores(map_.units.size()) : from_training_;
-    if (add_gradient_scores(map_, model_->describe({}), sums)) {
+    if (add_gradient_scores(map_, model_.describe(), sums)) {
       from_training_ = std::move(sums);
     }
   }
@@ -85,7 +86,7 @@ class FilterPruning : public Algorithm, public Savable {
         taylor_ = std::exchange(from_training_, {});
       }
       // The model may hold other tensors by now, after a move or a load.
-      masking_.remove(map_, select(scores(model_->describe({})), masking_.removed(map_), level));
+      masking_.remove(map_, select(scores(model_.describe()), masking_.removed(map_), level));
       level_ = level;
     }
     ++epoch_;
@@ -176,7 +177,7 @@ class FilterPruning : public Algorithm, public Savable {
   }
 
   PruningSettings settings_;
-  std::shared_ptr<Model> model_;
+  ModelLink model_;
   Graph graph_;
   ChannelMap map_;
   std::vector<Group> groups_;

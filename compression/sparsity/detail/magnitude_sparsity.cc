@@ -1,5 +1,6 @@
 #include <ATen/ops/ones_like.h>
 #include <c10/core/InferenceMode.h>
+#include <netfold/compression/detail/model_link.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/scheduled_sparsity.h>
 #include <netfold/compression/sparsity/selection.h>
@@ -42,8 +43,7 @@ struct Groups {
 
 class MagnitudeSparsity : public ScheduledSparsity {
  public:
-  MagnitudeSparsity(const Settings& settings, MaskedLayers layers, Groups pattern,
-                    std::shared_ptr<Model> model)
+  MagnitudeSparsity(const Settings& settings, MaskedLayers layers, Groups pattern, ModelLink model)
       : ScheduledSparsity(settings, std::move(layers)),
         importance_(settings.importance),
         pattern_(std::move(pattern)),
@@ -93,7 +93,7 @@ class MagnitudeSparsity : public ScheduledSparsity {
 
   /// The model may hold other tensors by now, after a move or a load.
   std::vector<at::Tensor> current_weights() const {
-    const ModuleTree tree = model_->describe({});
+    const ModuleTree tree = model_.describe();
     std::vector<at::Tensor> weights;
     for (const auto& [name, mask] : layers()) {
       const WeightId id = tree.find_weight(name);
@@ -107,7 +107,7 @@ class MagnitudeSparsity : public ScheduledSparsity {
 
   WeightImportance importance_;
   Groups pattern_;
-  std::shared_ptr<Model> model_;
+  ModelLink model_;
 };
 
 class Builder : public AlgorithmBuilder {
