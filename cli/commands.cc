@@ -75,7 +75,7 @@ void check_destinations(const Options& options) {
     detail::require_graphviz();
   }
   if (!options.onnx.empty()) {
-    detail::deploy::require_onnx();
+    detail::flat::require_onnx();
   }
 }
 

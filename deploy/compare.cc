@@ -1,14 +1,14 @@
 #include <ATen/ops/where.h>
+#include <netfold/compression/capture/detail/recording.h>
 #include <netfold/deploy/compare.h>
-#include <netfold/deploy/detail/capture/recording.h>
-#include <netfold/deploy/detail/flat/layer.h>
 #include <netfold/deploy/detail/integer/executor.h>
+#include <netfold/deploy/detail/passes/fused_layer.h>
 #include <netfold/deploy/detail/passes/passes.h>
 
 namespace netfold {
 namespace {
 
-using namespace detail::deploy;
+using namespace detail::flat;
 using Tensors = std::map<std::string, at::Tensor>;
 
 constexpr const char* kFunction = "compare";

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <netfold/graph/error.h>
+#include <netfold/compression/capture/value_dependence.h>
 
 #include <cstdint>
 #include <map>
@@ -22,12 +22,6 @@ struct DynamicAxes {
   std::optional<int64_t> sequence = std::nullopt;
   /// For inputs that differ, by name.
   std::map<std::string, InputAxes> inputs = {};
-};
-
-/// The model read the values of a tensor that depends on its inputs, as a branch on one does.
-class ValueDependence : public Error {
- public:
-  using Error::Error;
 };
 
 }  // namespace netfold

@@ -1,15 +1,15 @@
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/compression/checkpoint/detail/file.h>
 #include <netfold/deploy/detail/capture/capture.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
-#include <netfold/deploy/detail/flat/layer.h>
 #include <netfold/deploy/detail/onnx/converters.h>
+#include <netfold/deploy/detail/passes/fused_layer.h>
 #include <netfold/deploy/detail/passes/passes.h>
 #include <netfold/deploy/export_onnx.h>
 
 namespace netfold {
 namespace {
 
-using namespace detail::deploy;
+using namespace detail::flat;
 
 constexpr const char* kFunction = "export_onnx";
 

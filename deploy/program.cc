@@ -7,7 +7,7 @@
 namespace netfold {
 namespace {
 
-using namespace detail::deploy;
+using namespace detail::flat;
 
 std::vector<TensorSignature> signatures(const FlatProgram& program,
                                         const std::vector<Terminal>& terminals) {

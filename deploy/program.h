@@ -7,7 +7,7 @@
 
 namespace netfold {
 
-namespace detail::deploy {
+namespace detail::flat {
 class Executor;
 }
 
@@ -31,7 +31,7 @@ struct FloatOperator {
 /// may run at once.
 class Program {
  public:
-  explicit Program(std::shared_ptr<const detail::deploy::Executor> executor)
+  explicit Program(std::shared_ptr<const detail::flat::Executor> executor)
       : executor_(std::move(executor)) {}
 
   /// Takes and gives the model's tensors, in the order of inputs() and outputs(). An input of
@@ -52,10 +52,10 @@ class Program {
   void save(const std::filesystem::path& path) const;
 
   /// For front ends.
-  const detail::deploy::Executor& executor() const { return *executor_; }
+  const detail::flat::Executor& executor() const { return *executor_; }
 
  private:
-  std::shared_ptr<const detail::deploy::Executor> executor_;
+  std::shared_ptr<const detail::flat::Executor> executor_;
 };
 
 /// Captures the network's eval-mode forward with all its hooks, by running it on the example and at

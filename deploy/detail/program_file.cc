@@ -1,6 +1,6 @@
+#include <netfold/compression/capture/detail/interpreter.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/compression/checkpoint/safetensors.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
-#include <netfold/deploy/detail/flat/rounding.h>
 #include <netfold/deploy/detail/program_file.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/recorder.h>
@@ -8,7 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 using nlohmann::json;
@@ -261,4 +261,4 @@ void refuse_file(const std::filesystem::path& path, const std::exception& error)
                   (torch_error != nullptr ? torch_error->what_without_backtrace() : error.what()));
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

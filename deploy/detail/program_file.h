@@ -1,10 +1,10 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
 #include <filesystem>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// A safetensors file: the constants under their numbers, and the rest as JSON in the metadata.
 void write_program(const FlatProgram& program, const std::filesystem::path& path);
@@ -15,4 +15,4 @@ FlatProgram read_program(const std::filesystem::path& path);
 /// Throws an Error that gives `error` as the reason why the file holds no valid program.
 [[noreturn]] void refuse_file(const std::filesystem::path& path, const std::exception& error);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -69,7 +69,7 @@ TEST_F(Frozen, FollowsTheSimulationInIntegers) {
     const Tensor input = images(batch);
     EXPECT_LT(share_apart(program(input), net(input)), 0.05);
   }
-  EXPECT_EQ(program.float_operators().empty(), detail::deploy::has_integer_kernels());
+  EXPECT_EQ(program.float_operators().empty(), detail::flat::has_integer_kernels());
   EXPECT_THAT(program.inputs()[0].shape, testing::ElementsAre("batch", "3", "6", "6"));
   const Comparison comparison = compare(net, x, program);
   EXPECT_EQ(comparison.layers.size(), 4);

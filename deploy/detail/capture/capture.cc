@@ -1,10 +1,10 @@
 #include <ATen/ops/arange.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/deploy/detail/capture/capture.h>
 #include <netfold/deploy/detail/capture/generalize.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
 #include <netfold/runtime/detail/dry_run.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// The sizes to run at. A size that is not dynamic is 0 in all.
@@ -231,4 +231,4 @@ Recording capture(const Network& net, const Example& example, const DynamicAxes&
   return Capturer(net, example, function).run(axes);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

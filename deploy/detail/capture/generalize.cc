@@ -1,6 +1,6 @@
 #include <netfold/deploy/detail/capture/generalize.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 std::vector<Size> integers_of(const Step& step) {
@@ -165,4 +165,4 @@ bool reproduces(const FlatProgram& program, const Trial& trial) {
          std::ranges::equal(program.steps, trial.program.steps, same_step);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

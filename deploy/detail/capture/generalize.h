@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// The program of one run, with fixed sizes, and the dynamic sizes of that run.
 struct Trial {
@@ -21,4 +21,4 @@ std::variant<FlatProgram, std::string> generalize(std::span<const Trial> trials)
 /// Whether the general `program` gives `trial` at its sizes.
 bool reproduces(const FlatProgram& program, const Trial& trial);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,8 +1,8 @@
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/deploy/detail/integer/batch_split.h>
 #include <netfold/runtime/operators/operator_table.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// About what a core's own cache holds.
@@ -105,4 +105,4 @@ BatchSplit::Parts BatchSplit::plan(Sizes sizes, int64_t threads) const {
   return pays && count > 1 ? Parts{count, samples} : Parts();
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Decides when each thread should run the whole program on a few samples of a batch. Their tensors
 /// then stay in that core's cache, and no thread waits for another after each layer.
@@ -25,4 +25,4 @@ class BatchSplit {
   int64_t weight_bytes_ = 0;
 };
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

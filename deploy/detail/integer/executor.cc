@@ -2,7 +2,7 @@
 #include <ATen/ops/cat.h>
 #include <netfold/deploy/detail/integer/executor.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 Executor::Executor(FlatProgram program) : program_(std::move(program)), split_(program_) {
   const PlainExecution plain;
@@ -115,4 +115,4 @@ std::vector<at::Tensor> Executor::run_whole(std::span<const at::Tensor> inputs, 
   return outputs;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

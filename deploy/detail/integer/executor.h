@@ -1,12 +1,12 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/deploy/detail/integer/batch_split.h>
 #include <netfold/deploy/detail/integer/lowering.h>
 
 #include <mutex>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// A simplified program with its kernels. Any number of threads may run it at once.
 class Executor {
@@ -40,4 +40,4 @@ class Executor {
   mutable std::vector<std::unique_ptr<Run>> idle_;
 };
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -5,7 +5,7 @@
 
 #include <cfloat>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 using Kind = PostOperation::Kind;
@@ -238,4 +238,4 @@ IntegerLayer::Kernel IntegerLayer::kernel_for(at::IntArrayRef input, at::IntArra
   return kernels_.emplace_back(key, std::move(kernel)).second;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

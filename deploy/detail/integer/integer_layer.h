@@ -1,12 +1,12 @@
 #pragma once
 
 #include <netfold/deploy/detail/external/integer_convolution.h>
-#include <netfold/deploy/detail/flat/layer.h>
 #include <netfold/deploy/detail/integer/kernels.h>
+#include <netfold/deploy/detail/passes/fused_layer.h>
 
 #include <mutex>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 ByteGrid byte_grid(const Rounding& rounding);
 
@@ -66,4 +66,4 @@ class IntegerLayer {
   mutable std::vector<std::pair<at::DimVector, Kernel>> kernels_;
 };
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

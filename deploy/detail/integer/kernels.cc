@@ -2,7 +2,7 @@
 #include <ATen/native/Pool.h>
 #include <netfold/deploy/detail/integer/kernels.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// Elements that are worth a thread of their own.
@@ -213,4 +213,4 @@ at::Tensor arrange(Workspace& workspace, const at::Tensor& images, const Arrange
   return output;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

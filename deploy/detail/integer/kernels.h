@@ -3,7 +3,7 @@
 #include <netfold/deploy/detail/integer/simd.h>
 #include <netfold/deploy/detail/integer/workspace.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Threaded operators on tensors of unsigned bytes. Their results lie in the workspace.
 
@@ -47,4 +47,4 @@ struct Arrangement {
 /// Returns `images` itself if it is arranged so already.
 at::Tensor arrange(Workspace& workspace, const at::Tensor& images, const Arrangement& arrangement);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

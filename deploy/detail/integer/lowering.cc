@@ -1,10 +1,10 @@
-#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/deploy/detail/integer/integer_layer.h>
 #include <netfold/deploy/detail/integer/lowering.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/operators/operator_table.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 class Lowering {
@@ -271,4 +271,4 @@ class Lowering {
 
 std::vector<Task> lower(const FlatProgram& program) { return Lowering(program).run(); }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/deploy/detail/integer/workspace.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// What the tasks of one run share.
 struct Run {
@@ -30,4 +30,4 @@ struct Task {
 /// The tasks that compute the program's outputs, in order. They point into the program.
 std::vector<Task> lower(const FlatProgram& program);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -8,7 +8,7 @@
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace HWY_NAMESPACE {  // NOLINT(readability-identifier-naming)
 
 namespace hn = hwy::HWY_NAMESPACE;
@@ -170,11 +170,11 @@ HWY_FLATTEN void repeat(const uint8_t* bytes, int64_t count, uint8_t* pairs) {
 }
 
 }  // namespace HWY_NAMESPACE
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 HWY_EXPORT(quantize);
 HWY_EXPORT(dequantize);
@@ -221,5 +221,5 @@ void repeat_twice(const uint8_t* bytes, int64_t count, uint8_t* pairs) {
   HWY_DYNAMIC_DISPATCH(repeat)(bytes, count, pairs);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat
 #endif

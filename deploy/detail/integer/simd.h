@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// How unsigned bytes stand for numbers.
 struct ByteGrid {
@@ -43,4 +43,4 @@ void interleave_planes(const uint8_t* first, int64_t plane_bytes, int64_t count,
 /// Writes each byte twice.
 void repeat_twice(const uint8_t* bytes, int64_t count, uint8_t* pairs);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

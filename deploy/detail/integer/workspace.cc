@@ -3,7 +3,7 @@
 #include <c10/util/strides.h>
 #include <netfold/deploy/detail/integer/workspace.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 at::DimVector channels_last_strides(at::IntArrayRef sizes) {
@@ -58,4 +58,4 @@ bool is_channels_last(const at::Tensor& tensor) {
   return true;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

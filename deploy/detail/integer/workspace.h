@@ -4,7 +4,7 @@
 
 #include <vector>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Memory for one run at a time, kept for the next. It hands out the block that was used last,
 /// which is still in the CPU's cache, and a block is free again once no tensor shows it.
@@ -27,4 +27,4 @@ class Workspace {
 /// Whether the second dimension is the innermost, and the others are in order without gaps.
 bool is_channels_last(const at::Tensor& tensor);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

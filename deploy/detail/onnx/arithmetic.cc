@@ -5,7 +5,7 @@
 
 #include <numbers>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// Each pair is LibTorch's names and ONNX's.
@@ -317,4 +317,4 @@ void add_arithmetic(Converters& table) {
   add_reductions(table);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

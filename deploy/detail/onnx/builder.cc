@@ -1,9 +1,9 @@
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/tensor.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/deploy/detail/onnx/builder.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 constexpr size_t kLargestShared = 1 << 16;
@@ -81,7 +81,7 @@ Name Builder::constant(const at::Tensor& tensor) {
   if (tensor.nbytes() > kLargestShared) {
     return own_constant(tensor);
   }
-  Name& name = small_constants_[deploy::describe(Value::of(tensor)) +
+  Name& name = small_constants_[flat::describe(Value::of(tensor)) +
                                 std::string(bytes_of(tensor.contiguous()))];
   return name = name.empty() ? own_constant(tensor) : name;
 }
@@ -213,4 +213,4 @@ OnnxValue Builder::describe(const Name& name, const Value& value) const {
   return described;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/deploy/detail/external/onnx_model.h>
-#include <netfold/deploy/detail/flat/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// The name of a tensor in the ONNX graph.
 using Name = std::string;
@@ -77,4 +77,4 @@ class Builder {
 /// A TensorProto::DataType.
 int64_t onnx_type(at::ScalarType dtype);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

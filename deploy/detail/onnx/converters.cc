@@ -2,7 +2,7 @@
 #include <netfold/deploy/detail/onnx/converters.h>
 #include <netfold/graph/error.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 void Converters::insert(std::string_view names, const Converter& converter) {
   const std::vector<std::string> words = absl::StrSplit(std::string(names), ' ');
@@ -46,4 +46,4 @@ const Converters& converters() {
   return all;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -2,7 +2,7 @@
 
 #include <netfold/deploy/detail/onnx/builder.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// A step that is being converted.
 struct Conversion {
@@ -52,4 +52,4 @@ void add_movement(Converters& table);
 void add_sequence_layers(Converters& table);
 void add_spatial(Converters& table);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

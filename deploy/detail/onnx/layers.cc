@@ -1,11 +1,11 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/deploy/detail/onnx/converters.h>
 
 #include <cfloat>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 OnnxAttributes axis_of(std::optional<int64_t> axis) {
@@ -267,4 +267,4 @@ void add_layers(Converters& table) {
   table.add("rms_norm", rms_norm);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

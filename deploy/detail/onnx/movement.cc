@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
@@ -239,4 +239,4 @@ void add_movement(Converters& table) {
   });
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

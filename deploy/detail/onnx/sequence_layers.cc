@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -158,4 +158,4 @@ void add_sequence_layers(Converters& table) {
   table.add("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", cell);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

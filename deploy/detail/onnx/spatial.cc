@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// The 2 of "max_pool2d".
@@ -141,4 +141,4 @@ void add_spatial(Converters& table) {
       resize);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

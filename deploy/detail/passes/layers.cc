@@ -1,10 +1,10 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/deploy/detail/passes/passes.h>
 #include <netfold/deploy/detail/passes/rewrite.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 using Integers = std::vector<int64_t>;
@@ -268,4 +268,4 @@ void respell_layers(FlatProgram& program) {
 
 void fold_into_layers(FlatProgram& program) { rewrite(program, fold_affine); }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

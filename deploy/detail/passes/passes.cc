@@ -1,7 +1,7 @@
-#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/deploy/detail/passes/passes.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 void simplify(FlatProgram& program) {
   const PlainExecution plain;
@@ -21,4 +21,4 @@ void simplify(FlatProgram& program) {
   settle();
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Runs the passes below in a fitting order. Each keeps the program's results, but for the rounding
 /// of floats.
@@ -33,4 +33,4 @@ void hoist_quantizers(FlatProgram& program);
 /// Looks rows up in a quantized table before they are dequantized.
 void look_up_integers(FlatProgram& program);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,8 +1,8 @@
-#include <netfold/deploy/detail/flat/layer.h>
+#include <netfold/deploy/detail/passes/fused_layer.h>
 #include <netfold/deploy/detail/passes/passes.h>
 #include <netfold/deploy/detail/passes/rewrite.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// The integer that `number` is rounded to.
@@ -92,4 +92,4 @@ void hoist_quantizers(FlatProgram& program) {
 
 void look_up_integers(FlatProgram& program) { rewrite(program, look_up); }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

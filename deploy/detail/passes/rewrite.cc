@@ -1,7 +1,7 @@
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/deploy/detail/passes/rewrite.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 Editor::Editor(FlatProgram& program) : program(program), producers_(program), uses_(program) {
   for (const Step& step : program.steps) {
@@ -64,4 +64,4 @@ void rewrite(FlatProgram& program, c10::function_ref<std::optional<ValueId>(Edit
   program.prune();
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

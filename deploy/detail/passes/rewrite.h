@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// What a rule may ask of, and add to, the part of the program that precedes its step.
 class Editor {
@@ -35,4 +35,4 @@ class Editor {
 /// step's one result. What is no longer needed is then dropped.
 void rewrite(FlatProgram& program, c10::function_ref<std::optional<ValueId>(Editor&, Step&)> rule);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,10 +1,10 @@
 #include <absl/hash/hash.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/interpreter.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/deploy/detail/passes/passes.h>
 #include <netfold/deploy/detail/passes/rewrite.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 /// A slice that merely happens to reach the end at the sizes that were tried is not whole.
@@ -135,4 +135,4 @@ void fold_constants(FlatProgram& program) {
   program.prune();
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

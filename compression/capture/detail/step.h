@@ -2,14 +2,14 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <netfold/deploy/detail/flat/size.h>
+#include <netfold/compression/capture/detail/size.h>
 
 #include <span>
 #include <string>
 #include <variant>
 #include <vector>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// A tensor of a flat program: its position in FlatProgram::values.
 enum class ValueId : int32_t {};
@@ -121,4 +121,4 @@ std::vector<at::Tensor> call(const Step& step, Sizes sizes,
 /// The defined tensors among `values`, with lists flattened.
 std::vector<at::Tensor> tensors_in(std::span<const c10::IValue> values);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

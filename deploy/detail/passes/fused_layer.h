@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Operators that only pick or move the values of their first argument, and so work on integers.
 inline constexpr std::string_view kMoves =
@@ -31,4 +31,4 @@ struct Layer {
 /// The layers of a simplified program, in order.
 std::vector<Layer> find_layers(const FlatProgram& program, const Wiring& wiring);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

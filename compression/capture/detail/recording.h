@@ -1,9 +1,9 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/runtime/network.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// One run of a network. Every size in its program is fixed.
 struct Recording {
@@ -20,4 +20,4 @@ std::vector<at::Tensor> tensors_of(Example example);
 /// for is an Error from `function`.
 Recording record(const Network& net, const Example& example, std::string_view function);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

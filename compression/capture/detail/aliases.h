@@ -1,10 +1,10 @@
 #pragma once
 
 #include <absl/container/flat_hash_map.h>
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/runtime/detail/tensor_table.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Knows which value of a program each tensor of a running model holds. The model writes in place
 /// and through views, and the program cannot: so a write gives the tensor that owns the memory a
@@ -69,4 +69,4 @@ class Aliases {
   absl::flat_hash_map<const c10::StorageImpl*, Storage> storages_;
 };
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

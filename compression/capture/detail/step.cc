@@ -1,7 +1,7 @@
 #include <ATen/ScalarOps.h>
-#include <netfold/deploy/detail/flat/step.h>
+#include <netfold/compression/capture/detail/step.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 template <typename T>
@@ -204,4 +204,4 @@ std::vector<at::Tensor> tensors_in(std::span<const c10::IValue> values) {
   return tensors;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

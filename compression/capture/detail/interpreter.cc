@@ -1,8 +1,8 @@
-#include <netfold/deploy/detail/flat/interpreter.h>
+#include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/recorder.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 bool has_shape(const at::Tensor& tensor, const Dimensions& shape, Sizes sizes) {
@@ -116,4 +116,4 @@ std::string describe(const Value& value) {
   return dtype_name(value.dtype) + to_string(value.shape);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,7 +1,7 @@
-#include <netfold/deploy/detail/flat/rounding.h>
+#include <netfold/compression/capture/detail/rounding.h>
 #include <torch/library.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 at::Tensor quantize_floats(const at::Tensor& x, const at::Tensor& scale,
@@ -102,4 +102,4 @@ at::Tensor along(const at::Tensor& values, std::optional<int64_t> axis, int64_t 
   return values.reshape(shape);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,16 +1,16 @@
 #include <absl/strings/ascii.h>
+#include <netfold/compression/capture/detail/aliases.h>
+#include <netfold/compression/capture/detail/interpreter.h>
+#include <netfold/compression/capture/detail/recording.h>
+#include <netfold/compression/capture/detail/respell.h>
+#include <netfold/compression/capture/detail/rounding.h>
+#include <netfold/compression/capture/value_dependence.h>
 #include <netfold/compression/quantization/quantizer.h>
-#include <netfold/deploy/detail/capture/aliases.h>
-#include <netfold/deploy/detail/capture/recording.h>
-#include <netfold/deploy/detail/capture/respell.h>
-#include <netfold/deploy/detail/flat/interpreter.h>
-#include <netfold/deploy/detail/flat/rounding.h>
-#include <netfold/deploy/dynamic_axes.h>
 #include <netfold/runtime/detail/dispatch_key.h>
 #include <netfold/runtime/detail/interceptor.h>
 #include <netfold/runtime/detail/tap.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 using Memory = Aliases::Memory;
@@ -411,4 +411,4 @@ Recording record(const Network& net, const Example& example, std::string_view fu
   return recorder.finish();
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,8 +1,8 @@
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
 #include <ranges>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 Value Value::of(const at::Tensor& tensor) {
   return {tensor.scalar_type(), {tensor.sizes().begin(), tensor.sizes().end()}};
@@ -89,4 +89,4 @@ bool same_tensor(const at::Tensor& a, const at::Tensor& b) {
                      a.nbytes()) == 0;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/step.h>
+#include <netfold/compression/capture/detail/step.h>
 
 #include <deque>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 struct Value {
   static Value of(const at::Tensor& tensor);
@@ -88,4 +88,4 @@ class Wiring {
 /// The shapes and the bytes are equal.
 bool same_tensor(const at::Tensor& a, const at::Tensor& b);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

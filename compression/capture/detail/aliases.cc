@@ -1,6 +1,6 @@
-#include <netfold/deploy/detail/capture/aliases.h>
+#include <netfold/compression/capture/detail/aliases.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 std::vector<int64_t> layout_of(const at::Tensor& tensor) {
@@ -118,4 +118,4 @@ ValueId Aliases::merge_into_base(const Alias& alias, ValueId value, const std::s
   return program_.append({"aten::put", {base, places, value}, address}, whole);
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

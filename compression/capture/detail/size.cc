@@ -1,10 +1,10 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <netfold/deploy/detail/flat/size.h>
+#include <netfold/compression/capture/detail/size.h>
 
 #include <algorithm>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 bool same_shape(const Dimensions& a, const Dimensions& b) {
   return a == b && std::ranges::all_of(a, &Size::known);
@@ -35,4 +35,4 @@ std::string to_string(const Dimensions& shape) {
   return "[" + absl::StrJoin(shape, ", ", format) + "]";
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

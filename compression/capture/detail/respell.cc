@@ -1,8 +1,8 @@
-#include <netfold/deploy/detail/capture/respell.h>
+#include <netfold/compression/capture/detail/respell.h>
 
 #include <numeric>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 namespace {
 
 std::vector<int64_t> permutation(std::string_view name, const Step& step, const Value& input) {
@@ -115,4 +115,4 @@ std::vector<Step> respell(const Operator& op, const Step& step, const Value& inp
   return parts;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// The dynamic sizes of one run.
 struct Sizes {
@@ -54,4 +54,4 @@ std::string to_string(const Size& size);
 /// "[batch, 3]".
 std::string to_string(const Dimensions& shape);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

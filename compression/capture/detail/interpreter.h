@@ -1,10 +1,10 @@
 #pragma once
 
 #include <c10/core/InferenceMode.h>
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/runtime/suspend_tracing.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// Keeps tracing, autograd and autocast away from a program's operators.
 class PlainExecution {
@@ -34,4 +34,4 @@ std::vector<at::Tensor> interpret(const FlatProgram& program, std::span<const at
 /// "float32[batch, 3]".
 std::string describe(const Value& value);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

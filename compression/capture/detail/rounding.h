@@ -1,8 +1,8 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// The two operators that a flat program has beside LibTorch's. Their arithmetic is ONNX's.
 inline constexpr const char* kQuantize = "netfold::quantize";
@@ -45,4 +45,4 @@ Rounding add_rounding(FlatProgram& program, const at::Tensor& scale, const at::T
 /// `values`, one for each slice along `axis`, shaped to broadcast against `rank` dimensions.
 at::Tensor along(const at::Tensor& values, std::optional<int64_t> axis, int64_t rank);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

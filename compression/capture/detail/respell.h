@@ -1,9 +1,9 @@
 #pragma once
 
-#include <netfold/deploy/detail/flat/flat_program.h>
+#include <netfold/compression/capture/detail/flat_program.h>
 #include <netfold/runtime/detail/operator.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 /// True if the call's one result has the values, shape and dtype of its first argument at any size.
 bool is_identity(const Operator& op, const Step& step, const Value& input, const Value& result);
@@ -14,4 +14,4 @@ bool is_identity(const Operator& op, const Step& step, const Value& input, const
 std::vector<Step> respell(const Operator& op, const Step& step, const Value& input,
                           std::span<const Value> results);
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat

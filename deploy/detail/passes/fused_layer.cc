@@ -1,6 +1,6 @@
-#include <netfold/deploy/detail/flat/layer.h>
+#include <netfold/deploy/detail/passes/fused_layer.h>
 
-namespace netfold::detail::deploy {
+namespace netfold::detail::flat {
 
 std::optional<std::pair<double, double>> bounds_of(const Step& step) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -47,4 +47,4 @@ std::vector<Layer> find_layers(const FlatProgram& program, const Wiring& wiring)
   return layers;
 }
 
-}  // namespace netfold::detail::deploy
+}  // namespace netfold::detail::flat
