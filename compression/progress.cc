@@ -1,6 +1,7 @@
 #include <netfold/compression/progress.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <indicators/progress_bar.hpp>
 #include <iostream>
@@ -8,6 +9,12 @@
 namespace netfold {
 
 namespace option = indicators::option;
+
+namespace {
+
+std::atomic<void (*)()> interrupt_check = nullptr;
+
+}  // namespace
 
 struct Progress::Bar {
   Bar(const std::string& title, int64_t total)
@@ -17,7 +24,6 @@ struct Progress::Bar {
 
   indicators::ProgressBar bar;
   int64_t total;
-  std::chrono::steady_clock::time_point drawn;
 };
 
 Progress::Progress(const std::string& title, int64_t total)
@@ -32,12 +38,19 @@ Progress::~Progress() {
 void Progress::set(int64_t done, const std::string& note) {
   constexpr std::chrono::milliseconds kInterval(50);
   const auto now = std::chrono::steady_clock::now();
-  if (!bar_ || bar_->bar.is_completed() || (now - bar_->drawn < kInterval && done < bar_->total)) {
+  if (now - shown_ < kInterval && (!bar_ || done < bar_->total)) {
     return;
   }
-  bar_->drawn = now;
-  bar_->bar.set_option(option::PostfixText(note));
-  bar_->bar.set_progress(done);
+  shown_ = now;
+  if (const auto check = interrupt_check.load()) {
+    check();
+  }
+  if (bar_ && !bar_->bar.is_completed()) {
+    bar_->bar.set_option(option::PostfixText(note));
+    bar_->bar.set_progress(done);
+  }
 }
+
+void Progress::set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 }  // namespace netfold

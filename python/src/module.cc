@@ -1,3 +1,4 @@
+#include <netfold/compression/progress.h>
 #include <netfold/runtime/detail/interceptor.h>
 
 #include "common.h"
@@ -16,6 +17,14 @@ void raise_error(py::handle type, const Error& error) {
   } catch (const std::exception&) {  // Its text is in the message.
   }
   py::set_error(type, error.what());
+}
+
+/// Lets Ctrl-C stop long work in C++.
+void check_signals() {
+  const py::gil_scoped_acquire gil;
+  if (PyErr_CheckSignals() != 0) {
+    throw Interrupt{py::error_already_set()};
+  }
 }
 
 }  // namespace
@@ -45,6 +54,7 @@ void bind_errors(py::module_& module) {
       py::set_error(PyExc_RuntimeError, caught.what_without_backtrace());
     }
   });
+  Progress::set_interrupt_check(&check_signals);
   module.attr("NO_SYMBOLIC_TRACING") = detail::kNoSymbolicTracing;
 }
 

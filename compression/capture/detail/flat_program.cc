@@ -15,7 +15,7 @@ ValueId FlatProgram::add(Value value) {
 
 ValueId FlatProgram::add_constant(const at::Tensor& tensor) {
   Value value = Value::of(tensor);
-  value.constant = tensor.detach().cpu();
+  value.constant = tensor.detach().to(device);
   return add(std::move(value));
 }
 

@@ -15,7 +15,8 @@ struct Value {
 
   at::ScalarType dtype = at::kFloat;
   Dimensions shape;
-  /// Defined, and on the CPU, for a weight or another constant. It may share the model's memory.
+  /// Defined, and on the program's device, for a weight or another constant. It may share the
+  /// model's memory.
   at::Tensor constant = {};
 };
 
@@ -47,6 +48,7 @@ struct FlatProgram {
   std::deque<Step> steps;
   std::vector<Terminal> inputs;
   std::vector<Terminal> outputs;
+  at::Device device = at::kCPU;
 };
 
 /// One T for each value of a program.

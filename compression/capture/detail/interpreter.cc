@@ -60,7 +60,7 @@ std::vector<at::Tensor> run_step(const FlatProgram& program, const Step& step, S
                                  c10::function_ref<const at::Tensor&(ValueId)> tensor_of) {
   std::vector<at::Tensor> results;
   try {
-    results = call(step, sizes, tensor_of);
+    results = call(step, sizes, program.device, tensor_of);
   } catch (const c10::Error& error) {
     throw Error("Program", step.address + " failed: " + error.what_without_backtrace());
   }

@@ -15,6 +15,10 @@ namespace {
 
 using Memory = Aliases::Memory;
 
+TORCH_LIBRARY_FRAGMENT(netfold, library) {
+  library.def("open_hook(Tensor self, int index) -> Tensor");
+}
+
 bool is_number(std::string_view name) { return name.empty() || absl::ascii_isdigit(name[0]); }
 
 /// "logits" for ".logits", and "output_1" for ".1" or "1".
@@ -33,10 +37,17 @@ bool is_dense(const at::Tensor& tensor) {
 
 class Recorder : public Tap {
  public:
-  Recorder(const Tracer& tracer, std::string_view function)
-      : tracer_(tracer), function_(function) {}
+  Recorder(const Tracer& tracer, std::string_view function, const RecordOptions& options)
+      : tracer_(tracer), function_(function), specialized_(options.specialized) {
+    for (const std::shared_ptr<Hook>& hook : options.open) {
+      open_.emplace(hook.get(), &hook - options.open.data());
+    }
+  }
 
   void add_input(const at::Tensor& tensor, const std::string& keyword) {
+    if (specialized_ && !tensor.is_cpu()) {
+      program_.device = tensor.device();
+    }
     const ValueId value = program_.add(Value::of(tensor));
     program_.inputs.push_back(
         {keyword.empty() ? std::to_string(program_.inputs.size()) : keyword, value});
@@ -53,6 +64,7 @@ class Recorder : public Tap {
     }
     for (Terminal& input : program_.inputs) {
       input.name = terminal_name(input.name, "input", program_.inputs.size());
+      recording_.pinned.push_back(pinned_[input.value]);
     }
     for (Terminal& output : program_.outputs) {
       output.name = terminal_name(output.name, "output", program_.outputs.size());
@@ -74,6 +86,12 @@ class Recorder : public Tap {
   }
 
   at::Tensor run_hook(Hook& hook, const at::Tensor& tensor) override {
+    if (const auto open = open_.find(&hook); open != open_.end()) {
+      const c10::impl::ExcludeDispatchKeyGuard untapped(kKeys);
+      at::Tensor result = tensor.clone();
+      guarded([&] { aliases_.add(result, add_open_hook(open->second, read(tensor))); });
+      return result;
+    }
     if (auto* quantizer = dynamic_cast<Quantizer*>(&hook)) {
       const c10::impl::ExcludeDispatchKeyGuard untapped(kKeys);
       at::Tensor result = hook.forward(tensor);
@@ -167,6 +185,19 @@ class Recorder : public Tap {
     return varies_[value];
   }
 
+  /// Notes all that the step's arguments were computed from.
+  void pin(const Step& step) {
+    const auto pin_inputs = [this](const Step& reader) {
+      std::ranges::for_each(reader.inputs(), [this](ValueId id) { pinned_[id] = true; });
+    };
+    pin_inputs(step);
+    for (auto before = program_.steps.rbegin(); before != program_.steps.rend(); ++before) {
+      if (std::ranges::any_of(before->results, [this](ValueId id) { return pinned_[id]; })) {
+        pin_inputs(*before);
+      }
+    }
+  }
+
   std::optional<Step> read_call(const Operator& op, c10::ArrayRef<c10::IValue> given,
                                 const std::vector<at::Tensor>& tensors) {
     const bool reads_values = is_among(op.name,
@@ -215,6 +246,13 @@ class Recorder : public Tap {
 
   void note_call(const Operator& op, Step step, const std::vector<at::Tensor>& tensors,
                  const std::vector<at::Tensor>& results) {
+    if (specialized_ && ((results.empty() && !op.writes) || shape_follows_values(step))) {
+      pin(step);
+      for (const at::Tensor& result : results) {
+        aliases_.add(result, program_.add_constant(result.clone()));
+      }
+      return;
+    }
     if (results.empty() && !op.writes) {
       if (std::ranges::any_of(step.inputs(), [&](ValueId id) { return varies(id); })) {
         throw ValueDependence(function_,
@@ -244,6 +282,10 @@ class Recorder : public Tap {
         (is_identity(op, step, input, values[0]) || (!op.writes && results[0].is_same(self)))) {
       note_result(results[0], self, step.input(), nullptr);
       return;
+    }
+    if (specialized_ && step.is("copy") && step.args[1].is<ValueId>()) {
+      // LibTorch has no derivative of copy.
+      step = Step("aten::expand", {step.args[1], input.shape}, address_);
     }
     std::vector<Step> steps =
         results.empty() ? std::vector<Step>() : respell(op, step, input, values);
@@ -304,6 +346,15 @@ class Recorder : public Tap {
     }
   }
 
+  /// The readers of one tensor share a hook's result.
+  ValueId add_open_hook(int64_t index, ValueId value) {
+    const auto [known, first] = opened_.try_emplace({index, value});
+    if (first) {
+      known->second = program_.append({kOpenHook, {value, index}, address_}, program_[value]);
+    }
+    return known->second;
+  }
+
   /// Activations become unsigned bytes, which is what x86 multiplies with signed weights.
   Rounding rounding_of(const Quantizer& quantizer, const Value& input, bool is_activation) {
     const Grid& grid = quantizer.grid();
@@ -361,12 +412,16 @@ class Recorder : public Tap {
 
   const Tracer& tracer_;
   std::string function_;
+  bool specialized_;
+  absl::flat_hash_map<const Hook*, int64_t> open_;
+  absl::flat_hash_map<std::pair<int64_t, ValueId>, ValueId> opened_;
   Recording recording_;
   FlatProgram& program_ = recording_.program;
   Aliases aliases_{program_};
   std::string address_;
   std::exception_ptr failure_;
   int64_t named_ = 0;
+  ValueMap<bool> pinned_{program_};
   ValueMap<bool> varies_{program_};
   /// The steps that `varies_` has been worked out for.
   size_t followed_ = 0;
@@ -384,9 +439,10 @@ std::vector<at::Tensor> tensors_of(Example example) {
   return tensors;
 }
 
-Recording record(const Network& net, const Example& example, std::string_view function) {
+Recording record(const Network& net, const Example& example, std::string_view function,
+                 const RecordOptions& options) {
   const PlainExecution plain;
-  Recorder recorder(*net.tracer(), function);
+  Recorder recorder(*net.tracer(), function, options);
   absl::flat_hash_map<const c10::TensorImpl*, std::string> keywords;
   for (const auto& [keyword, value] : example.kwargs) {
     if (value.isTensor()) {
@@ -398,10 +454,11 @@ Recording record(const Network& net, const Example& example, std::string_view fu
     if (!is_dense(tensor)) {
       throw Error(function, "the example has a sparse, nested, quantized or meta tensor.");
     }
-    if (!seen.insert(tensor.unsafeGetTensorImpl()).second) {
+    if (seen.insert(tensor.unsafeGetTensorImpl()).second) {
+      recorder.add_input(tensor, keywords[tensor.unsafeGetTensorImpl()]);
+    } else if (!options.specialized) {
       throw Error(function, "the example gives one tensor for two inputs. Give each a copy.");
     }
-    recorder.add_input(tensor, keywords[tensor.unsafeGetTensorImpl()]);
   }
   {
     // The dry run's copies of the example are tapped too, and so are known for what they are.
@@ -409,6 +466,16 @@ Recording record(const Network& net, const Example& example, std::string_view fu
     net.dry_run(example);
   }
   return recorder.finish();
+}
+
+Recording record_path(Network& net, const Example& example, std::string_view function,
+                      const RecordOptions& options) {
+  try {
+    return record(net, example, function, options);
+  } catch (const UnrecordedPath&) {
+    net.record(example);
+    return record(net, example, function, options);
+  }
 }
 
 }  // namespace netfold::detail::flat

@@ -53,8 +53,7 @@ c10::IValue to_ivalue(const Arg& arg, const c10::Type& type, Sizes sizes, Tensor
       return scalar();
     case Kind::StringType:
       return arg.text();
-    case Kind::DeviceObjType:
-      return at::Device(at::kCPU);
+
     default:
       TORCH_CHECK(false, "an argument has the type ", type.str());
   }
@@ -181,12 +180,16 @@ std::optional<Arg> to_arg(const c10::IValue& value,
   return std::nullopt;
 }
 
-std::vector<at::Tensor> call(const Step& step, Sizes sizes, TensorOf tensor_of) {
+std::vector<at::Tensor> call(const Step& step, Sizes sizes, at::Device device, TensorOf tensor_of) {
   const auto& declared = step.op.schema().arguments();
   c10::Stack stack;
   stack.reserve(declared.size());
   for (size_t i = 0; i < declared.size(); ++i) {
-    stack.push_back(to_ivalue(step.args[i], *declared[i].type(), sizes, tensor_of));
+    const c10::Type& type = *declared[i].type();
+    const bool is_device =
+        (type.kind() == c10::TypeKind::OptionalType ? *type.containedType(0) : type).kind() ==
+        c10::TypeKind::DeviceObjType;
+    stack.push_back(is_device ? device : to_ivalue(step.args[i], type, sizes, tensor_of));
   }
   step.op.callBoxed(stack);
   return tensors_in(stack);

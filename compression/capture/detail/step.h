@@ -114,8 +114,8 @@ struct Step {
 std::optional<Arg> to_arg(const c10::IValue& value,
                           c10::function_ref<ValueId(const at::Tensor&)> value_of);
 
-/// Runs the step through the dispatcher, on the CPU.
-std::vector<at::Tensor> call(const Step& step, Sizes sizes,
+/// Runs the step through the dispatcher. What it makes from nothing, it makes on `device`.
+std::vector<at::Tensor> call(const Step& step, Sizes sizes, at::Device device,
                              c10::function_ref<const at::Tensor&(ValueId)> tensor_of);
 
 /// The defined tensors among `values`, with lists flattened.

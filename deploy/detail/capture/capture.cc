@@ -95,19 +95,10 @@ class Capturer {
  private:
   static constexpr const char* kAdvice = " (for fixed sizes, leave the dynamic axes unset)";
 
-  Recording record_path(const Example& example) {
-    try {
-      return record(net_, example, function_);
-    } catch (const UnrecordedPath&) {
-      net_.record(example);
-      return record(net_, example, function_);
-    }
-  }
-
   /// Nothing if the model itself fails.
   std::optional<Recording> try_recording(const Example& example) {
     try {
-      return record_path(example);
+      return record_path(net_, example, function_);
     } catch (const Error&) {
       throw;
     } catch (const std::exception&) {
@@ -117,7 +108,7 @@ class Capturer {
 
   Recording record_at(const Example& example, const std::string& description) {
     try {
-      return record_path(example);
+      return record_path(net_, example, function_);
     } catch (const Error&) {
       throw;
     } catch (const std::exception& error) {

@@ -214,7 +214,8 @@ class Lowering {
     }
     if (!move.is("max_pool2d")) {
       return task(step, move, on_bytes.inputs(), [on_bytes](Run& run) {
-        return call(on_bytes, run.sizes, [&](ValueId id) -> const at::Tensor& { return run[id]; })
+        return call(on_bytes, run.sizes, at::kCPU,
+                    [&](ValueId id) -> const at::Tensor& { return run[id]; })
             .at(0);
       });
     }
