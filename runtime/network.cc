@@ -3,6 +3,7 @@
 #include <netfold/runtime/detail/count_cost.h>
 #include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <netfold/runtime/network.h>
 #include <netfold/runtime/suspend_tracing.h>
 
@@ -249,6 +250,20 @@ Controller Network::commit() {
 
 const Controller::Algorithms& Network::algorithms() const { return state_->algorithms; }
 
+int64_t Network::release_float_weights() {
+  const SuspendTracing suspended;
+  const auto snapshot = state_->snapshot();
+  int64_t bytes = 0;
+  for (const WeightId id : detail::replaced_weights(*snapshot)) {
+    if (const at::Tensor& weight = snapshot->tree->weights()[id].tensor;
+        !detail::is_released(weight)) {
+      bytes += static_cast<int64_t>(weight.nbytes());
+      detail::release(weight);
+    }
+  }
+  return bytes;
+}
+
 Network Network::fork() const {
   Network fork(std::make_shared<NetworkState>(state_->model, std::make_shared<Tracer>(*tracer()),
                                               state_->filter, true));
@@ -276,6 +291,10 @@ Network Network::copy_onto(std::shared_ptr<Model> model) const {
     copy.state_->queued_commands.push_back(std::move(command));
   }
   copy.state_->install_queued("");
+  // A copy of a placeholder has its full size.
+  if (std::ranges::any_of(last->tree->weights(), detail::is_released, &WeightInfo::tensor)) {
+    copy.release_float_weights();
+  }
   return copy;
 }
 

@@ -109,6 +109,9 @@ class Network {
   /// Those of all commits so far. A fork and a copy start with none.
   const Controller::Algorithms& algorithms() const;
   InstalledHooks hooks() const { return InstalledHooks(state_); }
+  /// Frees the model's parameters that run only in packed form, and returns their bytes. They keep
+  /// their shapes and read as NaN, so the model no longer works without the network.
+  int64_t release_float_weights();
 
   /// A network on the same model that starts with this one's graph and hooks and then goes its own
   /// way, for trying things out. It calls no hook's attach or detach side.

@@ -174,6 +174,13 @@ class Network(nn.Module):
         with self._changing_hooks():
             return self._core.commit()
 
+    def release_float_weights(self) -> int:
+        """Frees the model's parameters that run only in packed form, and returns their bytes.
+
+        They keep their shapes and read as NaN, so the model no longer works without the network.
+        """
+        return self._core.release_float_weights()
+
     @property
     def hooks(self) -> _hooks.Hooks:
         return _hooks.Hooks(self)

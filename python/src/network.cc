@@ -113,6 +113,7 @@ void bind_network(py::module_& module) {
       .def("cost", &Network::cost, ReleaseGil())
       .def("report", &Network::report, ReleaseGil())
       .def("input_infos", &Network::input_infos)
+      .def("release_float_weights", &Network::release_float_weights, ReleaseGil())
       .def("dummy_forward", &Network::dummy_forward, ReleaseGil())
       .def("dry_run", on_example(&Network::dry_run))
       .def("explain", on_example(&Network::explain))

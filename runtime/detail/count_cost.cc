@@ -1,4 +1,6 @@
 #include <netfold/runtime/detail/count_cost.h>
+#include <netfold/runtime/detail/released_weights.h>
+#include <netfold/runtime/hooks/packed_hook.h>
 
 #include <cmath>
 
@@ -38,6 +40,7 @@ class Counter {
     for (size_t weight = 0; weight < plan_.weights.size(); ++weight) {
       masks_[weight] = after(plan_.weights[weight], {});
     }
+    note_packed(snapshot);
   }
 
   CostReport run() {
@@ -63,6 +66,27 @@ class Counter {
   }
 
  private:
+  void note_packed(const Snapshot& snapshot) {
+    absl::flat_hash_set<const Hook*> counted;
+    for (const InsertionCommand& command : *snapshot.commands) {
+      const auto* hook = dynamic_cast<const PackedHook*>(command.hook.get());
+      if (hook == nullptr) {
+        continue;
+      }
+      const Node& node = graph_.at(command.point.address);
+      packed_bits_[{node.id, command.point.port}] = hook->effect().bits;
+      if (counted.insert(hook).second) {
+        for (const at::Tensor& buffer : hook->buffers()) {
+          packed_bytes_[node.ports[command.point.port].weight] +=
+              static_cast<int64_t>(buffer.nbytes());
+        }
+      }
+    }
+    if (!counted.empty()) {
+      replaced_ = replaced_weights(snapshot);
+    }
+  }
+
   HookEffect after(const Chain& chain, HookEffect effect) {
     for (const Site* site : chain) {
       const HookEffect own = site->hook->effect();
@@ -77,6 +101,9 @@ class Counter {
     HookEffect effect = port.weight == kNoWeight ? HookEffect() : masks_[port.weight];
     if (plan_.guarded[node.id] && index < plan_.nodes[node.id].pre.size()) {
       effect = after(plan_.nodes[node.id].pre[index], effect);
+    }
+    if (const auto packed = packed_bits_.find({node.id, index}); packed != packed_bits_.end()) {
+      effect.bits = packed->second;
     }
     effect.bits = effect.bits.value_or(bits_of(port.dtype));
     return effect;
@@ -119,6 +146,10 @@ class Counter {
 
   int64_t stored_bytes(size_t id) const {
     const at::Tensor& tensor = tree_.weights()[id].tensor;
+    if (const auto packed = packed_bytes_.find(id); packed != packed_bytes_.end()) {
+      const bool replaced = std::ranges::binary_search(replaced_, packed->first);
+      return packed->second + (replaced ? 0 : static_cast<int64_t>(tensor.nbytes()));
+    }
     const auto native = static_cast<int>(8 * tensor.element_size());
     const int bits = stored_bits_[id] == 0 ? native : std::min(stored_bits_[id], native);
     const auto size = static_cast<double>(tensor.numel());
@@ -148,6 +179,10 @@ class Counter {
   /// The widest form in which an operator reads each weight; 0 if none does.
   std::vector<int> stored_bits_;
   absl::flat_hash_map<std::string, double> work_shares_;
+  absl::flat_hash_map<std::pair<NodeId, size_t>, std::optional<int>> packed_bits_;
+  absl::flat_hash_map<WeightId, int64_t> packed_bytes_;
+  /// In order.
+  std::vector<WeightId> replaced_;
 };
 
 }  // namespace
