@@ -36,6 +36,7 @@ netfold_add_layer(runtime PCH netfold_library_pch
 netfold_add_layer(compression PCH netfold_library_pch
   PUBLIC netfold_runtime
   PRIVATE netfold_abseil netfold_openmp nlohmann_json::nlohmann_json hwy::hwy indicators::indicators)
+include(cmake/cuda_kernels.cmake)
 add_subdirectory(deploy)
 add_subdirectory(cli)
 

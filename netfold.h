@@ -6,6 +6,7 @@
 #include <netfold/compression/folding/fold_batch_norm.h>
 #include <netfold/compression/progress.h>
 #include <netfold/compression/pruning/shrink.h>
+#include <netfold/compression/quantization/kernels/cuda_kernels.h>
 #include <netfold/compression/quantization/quantizer.h>
 #include <netfold/compression/strip.h>
 #include <netfold/deploy/compare.h>

@@ -27,8 +27,10 @@ from netfold._C import (
     UnrecordedPath,
     ValueDependence,
     compare_shapes,
+    has_fused_cuda_kernels,
     is_recomputing,
     register_operator,
+    use_fused_cuda_kernels,
 )
 from netfold._checkpoint import load, save, strip
 from netfold._deploy import Program, compare, export_onnx, freeze, load_program
@@ -69,6 +71,7 @@ __all__ = [
     "export_onnx",
     "fold_batch_norm",
     "freeze",
+    "has_fused_cuda_kernels",
     "is_recomputing",
     "load",
     "load_program",
@@ -77,5 +80,6 @@ __all__ = [
     "save",
     "shrink",
     "strip",
+    "use_fused_cuda_kernels",
     "wrap",
 ]

@@ -42,6 +42,9 @@ void bind_controller(py::module_& module) {
       .def_static("parse", &Config::parse)
       .def_property_readonly("input_infos", &Config::input_infos)
       .def_property_readonly("text", &Config::text);
+
+  module.def("has_fused_cuda_kernels", &has_fused_cuda_kernels);
+  module.def("use_fused_cuda_kernels", &use_fused_cuda_kernels, py::arg("on"));
 }
 
 }  // namespace netfold::python

@@ -1,5 +1,7 @@
 #include <netfold/compression/quantization/kernels/detail/arguments.h>
 #include <netfold/compression/quantization/kernels/detail/fused.h>
+#include <netfold/compression/quantization/kernels/detail/simd.h>
+#include <netfold/compression/quantization/kernels/detail/threaded.h>
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
@@ -17,8 +19,8 @@ bool has_tangent(const at::Tensor& tensor) {
 }
 
 // Forward-mode gradients exist only in the composite.
-bool suits_kernel(const at::Tensor& tensor) {
-  return detail::is_fusable(tensor) && !has_tangent(tensor);
+bool suits_kernel(const at::Tensor& tensor, at::Device device) {
+  return detail::is_fusable(tensor, device) && !has_tangent(tensor);
 }
 
 Borrowed as_dense(const at::Tensor& x) {
@@ -33,8 +35,8 @@ Borrowed as_floats(const at::Tensor& parameter, int64_t channels) {
   return Borrowed::owned(parameter.to(at::kFloat).flatten().expand({channels}).contiguous());
 }
 
-at::Tensor run_fused(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& zero_point,
-                     const Grid& grid) {
+at::Tensor quantize_on_tiles(const at::Tensor& x, const at::Tensor& scale,
+                             const at::Tensor& zero_point, const Grid& grid) {
   at::Tensor result = detail::allocate_like(x);
   const detail::QuantizerView quantizer = detail::view_quantizer(scale, zero_point, grid);
   const void* const input = x.const_data_ptr();
@@ -42,6 +44,13 @@ at::Tensor run_fused(const at::Tensor& x, const at::Tensor& scale, const at::Ten
   detail::Tiling(x, grid.axis).for_each([&](const detail::Tile& tile) {
     detail::quantize_tile(tile, input, quantizer, output);
   });
+  return result;
+}
+
+at::Tensor run_fused(detail::Launcher launch, const at::Tensor& x, const at::Tensor& scale,
+                     const at::Tensor& zero_point, const Grid& grid) {
+  at::Tensor result = launch ? detail::quantize_on_threads(launch, x, scale, zero_point, grid)
+                             : quantize_on_tiles(x, scale, zero_point, grid);
   if (torch::autograd::compute_requires_grad(x, scale, zero_point)) {
     detail::attach_backward(result, x, scale, zero_point, grid);
   }
@@ -63,7 +72,7 @@ at::Tensor smooth_as_channels(const at::Tensor& x, const at::Tensor& scale,
 }
 
 bool smooths_other_axis_of_matrix(const at::Tensor& x, const at::Tensor& smoothing, int64_t axis) {
-  return x.dim() == 2 && smoothing.dim() == axis + 1 && detail::is_fusable(smoothing) &&
+  return x.dim() == 2 && smoothing.dim() == axis + 1 && detail::is_fusable(smoothing, x.device()) &&
          smoothing.scalar_type() == at::kFloat && smoothing.is_contiguous();
 }
 
@@ -74,13 +83,18 @@ at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at:
   const std::optional<int64_t> axis = detail::check_quantizer(x, scale, zero_point, grid);
   const bool smooths = grid.smoothing.defined();
   if (smooths && !axis) return smooth_as_channels(x, scale, zero_point, grid);
-  if ((smooths && !smooths_other_axis_of_matrix(x, grid.smoothing, *axis)) || !suits_kernel(x) ||
-      !suits_kernel(scale) || (zero_point.defined() && !suits_kernel(zero_point)) ||
-      x.numel() == 0 || detail::operators_are_watched()) {
+  const at::Device device = x.device();
+  const detail::Launcher launch = detail::launcher_for(device.type());
+  if ((!launch && !device.is_cpu()) ||
+      (smooths && !smooths_other_axis_of_matrix(x, grid.smoothing, *axis)) ||
+      !suits_kernel(x, device) || !suits_kernel(scale, device) ||
+      (zero_point.defined() && !suits_kernel(zero_point, device)) || x.numel() == 0 ||
+      detail::operators_are_watched()) {
     return fake_quantize_reference(x, scale, zero_point, grid);
   }
   const int64_t channels = axis ? x.size(*axis) : 1;
-  return run_fused(*as_dense(x), *as_floats(scale, channels), *as_floats(zero_point, channels),
+  return run_fused(launch, *as_dense(x), *as_floats(scale, channels),
+                   *as_floats(zero_point, channels),
                    {grid.low, grid.high, axis, grid.unit, grid.smoothing});
 }
 

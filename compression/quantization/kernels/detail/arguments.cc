@@ -71,13 +71,14 @@ double gradient_factor(const at::Tensor& x, std::optional<int64_t> axis, const G
   return 1 / std::sqrt(static_cast<double>(elements) * std::max(grid.high, 1));
 }
 
-bool is_fusable(const at::Tensor& tensor) {
+bool is_fusable(const at::Tensor& tensor, at::Device device) {
   using c10::DispatchKey;
-  static constexpr c10::DispatchKeySet kPlain({DispatchKey::CPU, DispatchKey::ADInplaceOrView,
-                                               DispatchKey::AutogradCPU, DispatchKey::AutocastCPU});
+  static constexpr c10::DispatchKeySet kPlain(
+      {DispatchKey::CPU, DispatchKey::CUDA, DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU,
+       DispatchKey::AutocastCPU, DispatchKey::AutocastCUDA});
   const at::ScalarType type = tensor.scalar_type();
   return (type == at::kFloat || type == at::kBFloat16 || type == at::kHalf) &&
-         (tensor.key_set() | kPlain) == kPlain;
+         (tensor.key_set() | kPlain) == kPlain && tensor.device() == device;
 }
 
 bool operators_are_watched() {

@@ -19,9 +19,9 @@ std::optional<int64_t> check_quantizer(const at::Tensor& x, const at::Tensor& sc
 /// LSQ's factor on the gradients of the scale and the zero point.
 double gradient_factor(const at::Tensor& x, std::optional<int64_t> axis, const Grid& grid);
 
-/// Whether the fused kernels may read `tensor`: plain CPU memory of a type that they know, with no
-/// subclass or transform that needs to see operators.
-bool is_fusable(const at::Tensor& tensor);
+/// Whether the fused kernels may read `tensor` on `device`: it is plain memory there, of a type
+/// that they know, with no subclass or transform that needs to see operators.
+bool is_fusable(const at::Tensor& tensor, at::Device device = at::kCPU);
 
 /// Whether a dispatch mode or TorchScript's tracer is watching this thread's operators, and so
 /// would miss a fused kernel.

@@ -1,5 +1,7 @@
 #include <netfold/compression/quantization/kernels/detail/arguments.h>
 #include <netfold/compression/quantization/kernels/detail/fused.h>
+#include <netfold/compression/quantization/kernels/detail/simd.h>
+#include <netfold/compression/quantization/kernels/detail/threaded.h>
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
@@ -54,18 +56,14 @@ at::Tensor gather(const std::vector<double>& partials, const at::Tensor& paramet
   return result;
 }
 
-variable_list fused_gradients(at::Tensor output_grad, const Inputs& inputs, Wanted wanted,
-                              const Grid& grid) {
+// Fills in the gradients of the scale and the zero point, and writes into that of x.
+void differentiate_on_tiles(const at::Tensor& grad, const Inputs& inputs, Wanted wanted,
+                            const Grid& grid, variable_list& result) {
   const at::Tensor& x = inputs[kX];
-  const at::Tensor grad = laid_out_like(std::move(output_grad), x);
   const QuantizerView quantizer = view_quantizer(inputs[kScale], inputs[kZeroPoint], grid);
   const Tiling tiling(x, grid.axis);
-
-  variable_list result(kInputCount);
   std::vector<double> scale_sums(wanted[kScale] ? tiling.partials() : 0);
   std::vector<double> zero_point_sums(wanted[kZeroPoint] ? tiling.partials() : 0);
-  // Fresh memory costs more in page faults than the kernel does in time.
-  if (wanted[kX]) result[kX] = is_held_alone(grad) ? grad : allocate_like(x);
   const GradientSinks sinks{wanted[kX] ? result[kX].mutable_data_ptr() : nullptr,
                             wanted[kScale] ? scale_sums.data() : nullptr,
                             wanted[kZeroPoint] ? zero_point_sums.data() : nullptr};
@@ -83,6 +81,25 @@ variable_list fused_gradients(at::Tensor output_grad, const Inputs& inputs, Want
   if (wanted[kZeroPoint]) {
     result[kZeroPoint] =
         gather(zero_point_sums, inputs[kZeroPoint], [&](size_t) { return factor; });
+  }
+}
+
+variable_list fused_gradients(Launcher launch, at::Tensor output_grad, const Inputs& inputs,
+                              Wanted wanted, const Grid& grid) {
+  const at::Tensor& x = inputs[kX];
+  const at::Tensor grad = laid_out_like(std::move(output_grad), x);
+  variable_list result(kInputCount);
+  if (!launch) {
+    // Fresh memory costs more in page faults than the kernel does in time.
+    if (wanted[kX]) result[kX] = is_held_alone(grad) ? grad : allocate_like(x);
+    differentiate_on_tiles(grad, inputs, wanted, grid, result);
+    return result;
+  }
+  if (wanted[kX]) result[kX] = allocate_like(x);
+  const at::Tensor rows = differentiate_on_threads(launch, x, inputs[kScale], inputs[kZeroPoint],
+                                                   grid, grad, result[kX]);
+  for (const Input input : {kScale, kZeroPoint}) {
+    if (wanted[input]) result[input] = rows[input - kScale].view_as(inputs[input]);
   }
   return result;
 }
@@ -125,22 +142,24 @@ class FakeQuantizeBackward final : public torch::autograd::Node {
     at::Tensor grad = std::move(grads[0]);
     if (!grad.defined()) return variable_list(kInputCount);
     const Inputs inputs = unpack();
-    if (at::GradMode::is_enabled() || operators_are_watched() || !is_fusable(grad) ||
-        !can_fuse(inputs)) {
+    const at::Device device = grad.device();
+    const Launcher launch = launcher_for(device.type());
+    if ((!launch && !device.is_cpu()) || at::GradMode::is_enabled() || operators_are_watched() ||
+        !is_fusable(grad, device) || !can_fuse(inputs, device)) {
       return composite_gradients(grad, inputs, grid_);
     }
     const Wanted wanted{task_should_compute_output(kX), task_should_compute_output(kScale),
                         task_should_compute_output(kZeroPoint)};
-    return fused_gradients(std::move(grad), inputs, wanted, grid_);
+    return fused_gradients(launch, std::move(grad), inputs, wanted, grid_);
   }
 
   // Saved-tensor hooks may hand back another type or layout than they were given.
-  static bool can_fuse(const Inputs& inputs) {
-    const auto is_floats = [](const at::Tensor& tensor) {
-      return !tensor.defined() ||
-             (is_fusable(tensor) && tensor.scalar_type() == at::kFloat && tensor.is_contiguous());
+  static bool can_fuse(const Inputs& inputs, at::Device device) {
+    const auto is_floats = [&](const at::Tensor& tensor) {
+      return !tensor.defined() || (is_fusable(tensor, device) &&
+                                   tensor.scalar_type() == at::kFloat && tensor.is_contiguous());
     };
-    return is_fusable(inputs[kX]) && inputs[kX].is_non_overlapping_and_dense() &&
+    return is_fusable(inputs[kX], device) && inputs[kX].is_non_overlapping_and_dense() &&
            is_floats(inputs[kScale]) && is_floats(inputs[kZeroPoint]);
   }
 

@@ -2,7 +2,8 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/Tensor.h>
-#include <netfold/compression/quantization/kernels/detail/simd.h>
+#include <ATen/ops/empty_strided.h>
+#include <netfold/compression/quantization/kernels/detail/quantizer_view.h>
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
 
 // What the fused forward and backward passes share. Throughout, `x` is fusable, dense and not
@@ -23,8 +24,9 @@ inline QuantizerView view_quantizer(const at::Tensor& scale, const at::Tensor& z
           grid.smoothing.defined() ? grid.smoothing.const_data_ptr<float>() : nullptr};
 }
 
-/// Uninitialised memory with the type and layout of `dense`, allocated without the dispatcher.
+/// Uninitialised memory with the type and layout of `dense`. The CPU's skips the dispatcher.
 inline at::Tensor allocate_like(const at::Tensor& dense) {
+  if (!dense.is_cpu()) return at::empty_strided(dense.sizes(), dense.strides(), dense.options());
   return at::detail::empty_strided_cpu(dense.sizes(), dense.strides(), dense.scalar_type());
 }
 

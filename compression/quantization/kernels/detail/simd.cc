@@ -14,27 +14,15 @@ HWY_BEFORE_NAMESPACE();
 namespace netfold::detail {
 namespace HWY_NAMESPACE {  // NOLINT(readability-identifier-naming)
 
-// Unlike Min and Max, these keep a NaN in `value` on every instruction set.
-HWY_INLINE Vector at_least(Vector value, Vector low) {
-  return hn::IfThenElse(hn::Lt(value, low), low, value);
-}
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
-HWY_INLINE Vector clamp(Vector value, Vector low, Vector high) {
-  return hn::IfThenElse(hn::Gt(value, high), high, at_least(value, low));
-}
+#define NETFOLD_INLINE HWY_INLINE
+#include <netfold/compression/quantization/kernels/detail/arithmetic-inl.h>
+#undef NETFOLD_INLINE
 
 template <class Strip>
-HWY_INLINE Vector used_scale(Strip strip, const QuantizerView& quantizer) {
-  return at_least(
-      hn::Mul(hn::Abs(strip.parameter(quantizer.scale)), hn::Set(kFloats, quantizer.unit)),
-      hn::Set(kFloats, quantizer.smallest_scale));
-}
-
-template <class Strip>
-HWY_INLINE Vector used_zero_point(Strip strip, const QuantizerView& quantizer) {
-  const Vector given =
-      quantizer.zero_point ? hn::Round(strip.parameter(quantizer.zero_point)) : hn::Zero(kFloats);
-  return clamp(given, hn::Set(kFloats, quantizer.low), hn::Set(kFloats, quantizer.high));
+HWY_INLINE Vector zero_point_of(Strip strip, const QuantizerView& quantizer) {
+  return quantizer.zero_point ? strip.parameter(quantizer.zero_point) : hn::Zero(kFloats);
 }
 
 HWY_FLATTEN void quantize(const Tile& tile, const void* input, const QuantizerView& quantizer,
@@ -42,15 +30,14 @@ HWY_FLATTEN void quantize(const Tile& tile, const void* input, const QuantizerVi
   for_each_strip(tile, input, [&]<class T>(auto strip, const T* x) HWY_ATTR {
     T* const result = static_cast<T*>(output);
     const float* const smoothing = quantizer.smoothing;
-    const Vector scale = used_scale(strip, quantizer);
-    const Vector zero_point = used_zero_point(strip, quantizer);
-    const Vector low = hn::Sub(hn::Set(kFloats, quantizer.low), zero_point);
-    const Vector high = hn::Sub(hn::Set(kFloats, quantizer.high), zero_point);
+    const Vector scale = used_scale(strip.parameter(quantizer.scale), quantizer);
+    const Vector zero_point = zero_point_of(strip, quantizer);
+    const Vector low = end_level(quantizer.low, zero_point, quantizer);
+    const Vector high = end_level(quantizer.high, zero_point, quantizer);
     strip.for_each([&](int64_t offset, int64_t count) HWY_ATTR {
       const Vector step =
           smoothing ? hn::Mul(scale, strip.across(smoothing, offset, count)) : scale;
-      const Vector rounded = hn::Round(hn::Div(load(x + offset, count), step));
-      store(hn::Mul(clamp(rounded, low, high), step), result + offset, count);
+      store(quantized(load(x + offset, count), step, low, high), result + offset, count);
     });
   });
 }
@@ -61,25 +48,19 @@ HWY_FLATTEN void differentiate(const Tile& tile, const void* input, const void* 
     const T* const grads = static_cast<const T*>(output_grad);
     T* const x_grads = static_cast<T*>(sinks.x);
     const float* const smoothing = quantizer.smoothing;
-    const Vector scale = used_scale(strip, quantizer);
-    const Vector zero_point = used_zero_point(strip, quantizer);
-    const Vector low = hn::Sub(hn::Set(kFloats, quantizer.low), zero_point);
-    const Vector high = hn::Sub(hn::Set(kFloats, quantizer.high), zero_point);
+    const Vector scale = used_scale(strip.parameter(quantizer.scale), quantizer);
+    const Vector zero_point = zero_point_of(strip, quantizer);
+    const Vector low = end_level(quantizer.low, zero_point, quantizer);
+    const Vector high = end_level(quantizer.high, zero_point, quantizer);
     Vector scale_grad = hn::Zero(kFloats);
     Vector clipped_grad = hn::Zero(kFloats);
     // Lanes past `count` have a gradient of 0, and so add nothing.
     strip.for_each([&](int64_t offset, int64_t count) HWY_ATTR {
       const Vector factor =
           smoothing ? strip.across(smoothing, offset, count) : hn::Set(kFloats, 1);
-      const Vector given = load(grads + offset, count);
-      const Vector grad = hn::Mul(given, factor);
-      const Vector ratio = hn::Div(load(x + offset, count), hn::Mul(scale, factor));
-      const Vector rounded = hn::Round(ratio);
-      const Vector level = clamp(rounded, low, high);
-      const auto inside = hn::Eq(level, rounded);
-      if (x_grads) store(hn::IfThenElseZero(inside, given), x_grads + offset, count);
-      scale_grad = hn::MulAdd(grad, hn::Sub(level, hn::IfThenElseZero(inside, ratio)), scale_grad);
-      clipped_grad = hn::Add(clipped_grad, hn::IfThenZeroElse(inside, grad));
+      const Vector x_grad = differentiated(load(x + offset, count), load(grads + offset, count),
+                                           scale, factor, low, high, scale_grad, clipped_grad);
+      if (x_grads) store(x_grad, x_grads + offset, count);
     });
     if (sinks.scale) strip.add_into(sinks.scale + tile.partial, scale_grad);
     if (sinks.zero_point) {

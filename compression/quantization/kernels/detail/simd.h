@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netfold/compression/quantization/kernels/detail/quantizer_view.h>
 #include <netfold/compression/quantization/kernels/detail/tiling.h>
 
 #include <atomic>
@@ -7,19 +8,6 @@
 /// The vector kernels, each over one tile, on the best instruction set of the running CPU. Untyped
 /// pointers are to whole tensors of the tile's type and layout.
 namespace netfold::detail {
-
-struct QuantizerView {
-  /// One per channel.
-  const float* scale;
-  /// One per channel, or null for 0.
-  const float* zero_point;
-  float low;
-  float high;
-  float smallest_scale;
-  float unit;
-  /// Null, or for a matrix, one factor of the step for each element of a channel.
-  const float* smoothing;
-};
 
 /// Where the backward pass writes. Each pointer is null if that gradient is not wanted.
 struct GradientSinks {

@@ -17,15 +17,19 @@ constexpr int64_t kMaxOuterTiles = 64;
 
 }  // namespace
 
-Tiling::Tiling(const at::Tensor& dense, std::optional<int64_t> axis)
-    : type_(dense.scalar_type()), shape_{1, 1, dense.numel()}, tiles_{1, 1, 1} {
+Index memory_shape(const at::Tensor& dense, std::optional<int64_t> axis) {
   // The stride of a dimension of size 1 is arbitrary.
-  if (axis && dense.size(*axis) > 1) {
-    shape_.channel = dense.size(*axis);
-    shape_.inner = dense.stride(*axis);
-    shape_.outer = dense.numel() / (shape_.channel * shape_.inner);
-  }
-  step_ = shape_;
+  if (!axis || dense.size(*axis) == 1) return {1, 1, dense.numel()};
+  const int64_t channels = dense.size(*axis);
+  const int64_t inner = dense.stride(*axis);
+  return {dense.numel() / (channels * inner), channels, inner};
+}
+
+Tiling::Tiling(const at::Tensor& dense, std::optional<int64_t> axis)
+    : type_(dense.scalar_type()),
+      shape_(memory_shape(dense, axis)),
+      step_(shape_),
+      tiles_{1, 1, 1} {
   if (dense.numel() <= kTileElements) return;
 
   step_.inner = std::min(shape_.inner, kTileElements);

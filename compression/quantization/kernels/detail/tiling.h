@@ -19,6 +19,9 @@ struct Index {
   int64_t inner = 0;
 };
 
+/// The extent of `dense`, which is not empty. Without an axis it is one channel.
+Index memory_shape(const at::Tensor& dense, std::optional<int64_t> axis);
+
 /// The elements that one call of a kernel covers.
 struct Tile {
   at::ScalarType type;
@@ -35,7 +38,6 @@ struct Tile {
 /// shape alone, which keeps reductions the same on any number of threads.
 class Tiling {
  public:
-  /// `dense` is not empty. Without an axis it is one channel.
   Tiling(const at::Tensor& dense, std::optional<int64_t> axis);
 
   int64_t channels() const { return shape_.channel; }
