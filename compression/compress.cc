@@ -1,6 +1,8 @@
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
+#include <netfold/compression/checkpoint/detail/saved_model.h>
 #include <netfold/compression/compress.h>
 #include <netfold/compression/distillation/detail/knowledge_distillation.h>
+#include <netfold/compression/distributed/detail/agreement.h>
 #include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/quantization/detail/builder.h>
 #include <netfold/compression/sparsity/detail/const_sparsity.h>
@@ -9,8 +11,12 @@
 #include <netfold/graph/error.h>
 
 namespace netfold {
+namespace {
 
-Controller compress(Network& net, const Config& config, const Data& data) {
+std::vector<std::shared_ptr<AlgorithmBuilder>> make_builders(const Network& net,
+                                                             const Config& config,
+                                                             const detail::Shard& shard) {
+  const Data data = shard.whole();
   using MakeBuilder = std::shared_ptr<AlgorithmBuilder> (*)(const detail::AlgorithmSetup&);
   const detail::Reach reach = detail::Reach()
                                   .narrowed(net.scope_filter(), net)
@@ -30,15 +36,34 @@ Controller compress(Network& net, const Config& config, const Data& data) {
          {"rb_sparsity", &detail::make_rb_sparsity},
          {"const_sparsity", &detail::make_const_sparsity},
          {"knowledge_distillation", &detail::make_knowledge_distillation}});
-    builders.push_back(make({section, net, reach.narrowed(section, net), data}));
+    builders.push_back(make({section, net, reach.narrowed(section, net), data, shard}));
   }
-  if (auto adaptation = detail::make_batch_norm_adaptation(config, data)) {
+  if (auto adaptation = detail::make_batch_norm_adaptation(config, shard)) {
     builders.push_back(std::move(adaptation));
   }
-  for (auto& builder : builders) {
-    net.register_algorithm(std::move(builder));
+  return builders;
+}
+
+}  // namespace
+
+Controller compress(Network& net, const Config& config, const Data& data,
+                    const ProcessGroup& group) {
+  const auto ranks = std::make_shared<detail::Ranks>(group, detail::device_of(*net.model()));
+  try {
+    if (!ranks->alone()) {
+      detail::require_same_start(*ranks, net, config);
+    }
+    for (auto& builder : make_builders(net, config, {data, ranks})) {
+      net.register_algorithm(std::move(builder));
+    }
+    if (!ranks->alone()) {
+      net.register_algorithm(detail::make_agreement(ranks, net));
+    }
+    return net.commit();
+  } catch (const std::exception& error) {
+    ranks->fail(error);
+    throw;
   }
-  return net.commit();
 }
 
 Example make_example(const Config& config, at::Device device) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netfold/compression/config/config.h>
+#include <netfold/compression/distributed/process_group.h>
 #include <netfold/runtime/example.h>
 #include <netfold/runtime/network.h>
 
@@ -9,7 +10,11 @@ namespace netfold {
 /// Applies the configuration's algorithms to `net`, and commits anything else that is queued on it.
 /// `data` is for the algorithms that calibrate. The model's own weights are never written, and
 /// after an error the network is as it was.
-Controller compress(Network& net, const Config& config, const Data& data = {});
+///
+/// With a `group`, all its ranks make this call, `data` is this rank's shard, and each rank gets
+/// what one process would have from all the shards. An error on one rank is an error on all.
+Controller compress(Network& net, const Config& config, const Data& data = {},
+                    const ProcessGroup& group = {});
 
 /// The example that the configuration's `input_info` describes. Throws an Error if it has none.
 Example make_example(const Config& config, at::Device device = at::kCPU);

@@ -1,5 +1,6 @@
 # Each NAME.cc is the executable NAME. One that includes support/image_folder.h needs libjpeg-turbo,
-# and is left out where that is missing. One that takes no arguments is also a test.
+# and one that makes a Gloo group needs Gloo's headers, which LibTorch does not ship. They are left
+# out where those are missing. One that takes no arguments is also a test.
 add_library(netfold_example_support STATIC EXCLUDE_FROM_ALL
   support/csv.cc support/fashion_mnist.cc support/weights.cc)
 netfold_set_up_program(netfold_example_support)
@@ -17,6 +18,8 @@ if(NETFOLD_TURBOJPEG_INCLUDE_DIR AND NETFOLD_TURBOJPEG_LIBRARY)
   target_link_libraries(netfold_example_support PRIVATE ${NETFOLD_TURBOJPEG_LIBRARY})
 endif()
 
+find_path(NETFOLD_GLOO_INCLUDE_DIR gloo/rendezvous/store.h)
+
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 foreach(source IN LISTS sources)
   cmake_path(GET source STEM name)
@@ -25,7 +28,15 @@ foreach(source IN LISTS sources)
     message(STATUS "The example ${name} is left out: libjpeg-turbo was not found")
     continue()
   endif()
+  file(STRINGS ${source} needs_gloo REGEX "ProcessGroupGloo.hpp")
+  if(needs_gloo AND NOT NETFOLD_GLOO_INCLUDE_DIR)
+    message(STATUS "The example ${name} is left out: Gloo's headers were not found")
+    continue()
+  endif()
   add_executable(${name} ${source})
+  if(needs_gloo)
+    target_include_directories(${name} SYSTEM PRIVATE ${NETFOLD_GLOO_INCLUDE_DIR})
+  endif()
   netfold_set_up_program(${name})
   target_link_libraries(${name} PRIVATE netfold_example_support indicators::indicators)
   file(STRINGS ${source} needs_no_arguments REGEX "^int main\\(\\)")

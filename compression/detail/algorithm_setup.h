@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netfold/compression/config/config.h>
+#include <netfold/compression/distributed/detail/shard.h>
 #include <netfold/runtime/network.h>
 
 namespace netfold::detail {
@@ -25,7 +26,10 @@ struct AlgorithmSetup {
   const Network& net;
   /// Already narrowed by the section's own selectors.
   Reach reach;
+  /// The data of all ranks together, which each of them then reads in full.
   const Data& data;
+  /// This rank's part of it, for an algorithm that merges what the ranks have seen.
+  const Shard& shard;
 
   /// The keys that every algorithm's section may have, and `more`.
   static ConfigSection::Names keys(ConfigSection::Names more);

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from netfold import _C, _bound, _torch
+from netfold import _C, _bound, _distributed, _torch
 from netfold._containers import WrapInputs, to_form
 from netfold._model import Adapter
 from netfold._network import Network
@@ -134,6 +134,7 @@ def compress(
     data: Iterable[Any] | None = None,
     *,
     transform: Callable[[Any], Any] | None = None,
+    process_group: "torch.distributed.ProcessGroup | None" = None,
 ) -> _C.Controller:
     """Applies the configuration's algorithms to `net`. After an error, `net` is as it was.
 
@@ -141,8 +142,11 @@ def compress(
         config: A path, a dict or a `Config`.
         data: Examples to calibrate on.
         transform: Maps an item of `data` to an example.
+        process_group: The ranks that make this call together, such as
+            `torch.distributed.group.WORLD`. `data` is then this rank's shard.
     """
     check_network(net, "compress")
+    _distributed.check_group(process_group)
     if data is not None:
         _check_examples(data, "compress", "data")
     last_was_list = False
@@ -164,7 +168,7 @@ def compress(
 
     try:
         with net._changing_hooks():
-            return net._core.compress(_load(config), None if data is None else forms)
+            return net._core.compress(_load(config), None if data is None else forms, process_group)
     except _C.Error as error:
         if last_was_list and error.__cause__ is not None:
             error.args = (

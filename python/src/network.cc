@@ -2,6 +2,7 @@
 #include <pybind11/stl/filesystem.h>
 
 #include "common.h"
+#include "process_group.h"
 #include "python_algorithm.h"
 #include "python_hook.h"
 #include "python_model.h"
@@ -144,10 +145,12 @@ void bind_network(py::module_& module) {
              const py::gil_scoped_release released;
              return detail::copy_with_algorithms(net, model);
            })
-      .def("compress", [](Network& net, const Config& config, const py::object& forms) {
+      .def("compress", [](Network& net, const Config& config, const py::object& forms,
+                          const py::object& group) {
         const Data data = data_from(net, forms);
+        const ProcessGroup ranks = process_group_from(net, group);
         const py::gil_scoped_release released;
-        return compress(net, config, data);
+        return compress(net, config, data, ranks);
       });
 
   module.def("make_example", [](const Config& config, at::Device device) {

@@ -1,6 +1,7 @@
 #include <absl/strings/str_join.h>
 #include <c10/util/ScopeExit.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/cause.h>
 #include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/suspend_tracing.h>
 
@@ -17,11 +18,6 @@ std::string describe_tensors(Example example) {
   map_in_place(example.args, describe);
   map_in_place(example.kwargs, describe);
   return specs.empty() ? "no tensors" : absl::StrJoin(specs, ", ");
-}
-
-std::string cause_of(const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  return torch_error != nullptr ? torch_error->what_without_backtrace() : error.what();
 }
 
 }  // namespace

@@ -2,9 +2,8 @@
 #include <c10/core/InferenceMode.h>
 #include <netfold/compression/adaptation/adapted_statistic.h>
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
-#include <netfold/compression/progress.h>
+#include <netfold/compression/distributed/detail/ranks.h>
 #include <netfold/graph/error.h>
-#include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
 
 namespace netfold::detail {
@@ -39,6 +38,8 @@ struct Moments {
     }
     return variance.isfinite().all().item<bool>();
   }
+
+  void transfer(Wire& wire) { wire(count, mean, variance); }
 
   int64_t count = 0;
   at::Tensor mean;
@@ -79,20 +80,39 @@ class Estimation {
   explicit Estimation(Network& net) : net_(net), probe_(net.fork()) { plan(); }
 
   const std::map<Buffers, Moments>& moments() const { return moments_; }
-  int64_t samples() const { return samples_; }
 
-  void observe(const Example& example) {
-    const std::map<Buffers, Moments> before = moments_;
-    if (!run(example)) {
-      moments_ = before;
-      net_.record(example);
-      plan();
-      probe_.dry_run(example);
+  /// Each batch needs the moments of all before it, so the ranks take turns and hand them on.
+  void observe(const Shard::Round& round, Ranks& ranks) {
+    first_sample_ = round.first_sample;
+    for (const int rank : round.ranks) {
+      const bool own = rank == ranks.own();
+      const std::map<Buffers, Moments> before = moments_;
+      const bool is_new = own && !run(*round.example);
+      if (const auto path = ranks.gather_examples(is_new ? round.example : nullptr)[rank]) {
+        moments_ = before;
+        net_.record(*path);
+        plan();
+      }
+      if (is_new) {
+        probe_.dry_run(*round.example);
+      }
+      take_moments(ranks, rank);
     }
-    samples_ += example.samples();
   }
 
  private:
+  void take_moments(Ranks& ranks, int from) {
+    std::vector<Moments> list;
+    for (const auto& [buffers, moments] : moments_) {
+      list.push_back(moments);
+    }
+    list = ranks.broadcast("the moments of the batch norms", from, list);
+    auto next = list.begin();
+    for (auto& [buffers, moments] : moments_) {
+      moments = *next++;
+    }
+  }
+
   /// False if the example takes a new path.
   bool run(const Example& example) const {
     try {
@@ -112,10 +132,11 @@ class Estimation {
       };
       add(0, [this, &moments, address = address](const at::Tensor& input) {
         if (!moments.add(input)) {
-          throw Error("compress",
-                      absl::StrCat(
-                          "in the data for batch-norm adaptation, the batch that starts at sample ",
-                          samples_, " (counting from 0) brings NaN or infinity to ", address, "."));
+          throw Error(
+              "compress",
+              absl::StrCat(
+                  "in the data for batch-norm adaptation, the batch that starts at sample ",
+                  first_sample_, " (counting from 0) brings NaN or infinity to ", address, "."));
         }
       });
       for (const auto& [port, estimate] :
@@ -131,12 +152,12 @@ class Estimation {
   Network& net_;
   Network probe_;
   std::map<Buffers, Moments> moments_;
-  int64_t samples_ = 0;
+  int64_t first_sample_ = 0;
 };
 
 class Builder : public AlgorithmBuilder {
  public:
-  Builder(int64_t samples, Data data) : samples_(samples), data_(std::move(data)) {}
+  Builder(int64_t samples, Shard shard) : samples_(samples), shard_(std::move(shard)) {}
 
   std::string name() const override { return kName; }
   int priority() const override { return kLast; }
@@ -167,30 +188,17 @@ class Builder : public AlgorithmBuilder {
 
  private:
   void feed(Estimation& estimation) const {
-    if (!data_) {
+    if (!shard_) {
       throw Error("compress", "batchnorm_adaptation needs data to estimate the statistics on.");
     }
-    Progress progress("Adapting batch norms", samples_);
-    data_.for_each([&](const Example& example) {
-      try {
-        estimation.observe(example);
-      } catch (const Error&) {
-        throw;
-      } catch (const std::exception& error) {
-        rethrow_as_error(
-            "compress",
-            absl::StrCat("the model failed on adaptation sample ", estimation.samples()), example,
-            error);
-      }
-      progress.set(estimation.samples());
-      return estimation.samples() < samples_;
-    });
-    if (estimation.samples() < 2) {
-      throw Error("compress",
-                  absl::StrCat("batchnorm_adaptation needs at least 2 samples, but got ",
-                               estimation.samples(), "."));
+    const int64_t samples =
+        shard_.read({samples_, "Adapting batch norms", "adaptation sample"},
+                    [&](const Shard::Round& round) { estimation.observe(round, shard_.ranks()); });
+    if (samples < 2) {
+      throw Error(
+          "compress",
+          absl::StrCat("batchnorm_adaptation needs at least 2 samples, but got ", samples, "."));
     }
-    progress.set(samples_);
   }
 
   /// The hook runs after the buffer's others, whose effect the estimate already holds.
@@ -214,13 +222,13 @@ class Builder : public AlgorithmBuilder {
   }
 
   int64_t samples_;
-  Data data_;
+  Shard shard_;
 };
 
 }  // namespace
 
 std::shared_ptr<AlgorithmBuilder> make_batch_norm_adaptation(const Config& config,
-                                                             const Data& data) {
+                                                             const Shard& shard) {
   constexpr int64_t kDefaultSamples = 2000;
   int64_t samples = 0;
   for (const ConfigSection& section : config.algorithms()) {
@@ -231,11 +239,7 @@ std::shared_ptr<AlgorithmBuilder> make_batch_norm_adaptation(const Config& confi
           samples, adaptation.integer("num_bn_adaptation_samples", kDefaultSamples, {.min = 0}));
     }
   }
-  return make_batch_norm_adaptation(samples, data);
-}
-
-std::shared_ptr<AlgorithmBuilder> make_batch_norm_adaptation(int64_t samples, const Data& data) {
-  return samples > 0 ? std::make_shared<Builder>(samples, data) : nullptr;
+  return samples > 0 ? std::make_shared<Builder>(samples, shard) : nullptr;
 }
 
 }  // namespace netfold::detail

@@ -25,7 +25,7 @@ Scores restore_scores(const Restored& saved, std::string_view key, const Channel
 
 class FilterPruning : public Algorithm, public Savable {
  public:
-  FilterPruning(PruningSettings settings, ChannelMap map, Network& draft, const Data& data)
+  FilterPruning(PruningSettings settings, ChannelMap map, Network& draft, const Shard& shard)
       : settings_(std::move(settings)),
         model_(draft.model()),
         graph_(draft.graph()),
@@ -33,7 +33,7 @@ class FilterPruning : public Algorithm, public Savable {
         groups_(form_groups(map_)),
         masking_(map_, draft) {
     if (settings_.importance == Importance::kTaylor && !groups_.empty()) {
-      taylor_ = taylor_scores(map_, draft, data);
+      taylor_ = taylor_scores(map_, draft, shard);
     }
     const Scores ranked = scores(*draft.modules());
     const Removed none(map_.units.size());
@@ -61,7 +61,7 @@ class FilterPruning : public Algorithm, public Savable {
              {"map", save_map(map_, graph_)},
              {"hooks", masking_.saved()},
              {"taylor", at::tensor(taylor_)},
-             {"from_training", at::tensor(from_training_)},
+             {"from_training", at::tensor(from_training_.scores())},
              {"epoch", epoch_},
              {"level", level_}}};
   }
@@ -72,18 +72,16 @@ class FilterPruning : public Algorithm, public Savable {
     }
     const SuspendTracing suspended;
     const at::NoGradGuard no_grad;
-    Scores sums = from_training_.empty() ? Scores(map_.units.size()) : from_training_;
-    if (add_gradient_scores(map_, model_.describe(), sums)) {
-      from_training_ = std::move(sums);
-    }
+    from_training_.add(map_, model_.describe());
   }
 
   void epoch_step() override {
     if (const double level = settings_.level(epoch_ + 1); level != level_) {
       const SuspendTracing suspended;
       const at::NoGradGuard no_grad;
-      if (!from_training_.empty()) {
-        taylor_ = std::exchange(from_training_, {});
+      if (Scores gathered = std::exchange(from_training_, GradientScores()).scores();
+          !gathered.empty()) {
+        taylor_ = std::move(gathered);
       }
       // The model may hold other tensors by now, after a move or a load.
       masking_.remove(map_, select(scores(model_.describe()), masking_.removed(map_), level));
@@ -184,7 +182,7 @@ class FilterPruning : public Algorithm, public Savable {
   Masking masking_;
   /// The Taylor scores in use, and those gathered since they were. Either may be empty.
   Scores taylor_;
-  Scores from_training_;
+  GradientScores from_training_;
   /// -1 until the first epoch_step.
   int64_t epoch_ = -1;
   double level_ = 0;
@@ -193,7 +191,7 @@ class FilterPruning : public Algorithm, public Savable {
 class Builder : public AlgorithmBuilder {
  public:
   explicit Builder(const AlgorithmSetup& setup)
-      : settings_(setup.section), reach_(setup.reach), data_(setup.data) {}
+      : settings_(setup.section), reach_(setup.reach), shard_(setup.shard) {}
 
   std::string name() const override { return kName; }
   int priority() const override { return priority::kPruning; }
@@ -217,7 +215,7 @@ class Builder : public AlgorithmBuilder {
       gone.insert(gone.end(), earlier[unit] ? 1 : 0, unit);
     }
     map.keep_whole(gone, "an earlier pruning has masked them");
-    return std::make_shared<FilterPruning>(settings_, std::move(map), draft, data_);
+    return std::make_shared<FilterPruning>(settings_, std::move(map), draft, shard_);
   }
 
  private:
@@ -243,7 +241,7 @@ class Builder : public AlgorithmBuilder {
 
   PruningSettings settings_;
   Reach reach_;
-  Data data_;
+  Shard shard_;
 };
 
 }  // namespace

@@ -5,11 +5,10 @@
 #include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
-#include <netfold/compression/progress.h>
+#include <netfold/compression/distributed/detail/ranks.h>
 #include <netfold/compression/pruning/detail/importance.h>
 #include <netfold/compression/pruning/detail/observed_run.h>
 #include <netfold/graph/error.h>
-#include <netfold/runtime/detail/dry_run.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace netfold::detail {
@@ -155,7 +154,7 @@ class TaylorProbe {
     probe_.commit();
   }
 
-  void observe(const Example& example, Scores& scores) {
+  void observe(const Example& example, int64_t first_sample, Scores& scores) {
     gates_.clear();
     axes_.clear();
     RunObserver observer;
@@ -168,11 +167,12 @@ class TaylorProbe {
     if (outputs.empty() || gates_.empty()) {
       throw Error("compress", "the taylor importance needs an output that has a gradient.");
     }
-    // The expected square of a sum with random signs is the sum of the squares.
+    // The expected square of a sum with random signs is the sum of the squares. A batch gets the
+    // same signs whichever rank reads it.
+    const at::Generator generator = at::detail::createCPUGenerator(first_sample);
     std::vector<at::Tensor> signs;
     for (const at::Tensor& output : outputs) {
-      signs.push_back(
-          at::randint(2, output.sizes(), generator_).mul(2).sub(1).to(output.options()));
+      signs.push_back(at::randint(2, output.sizes(), generator).mul(2).sub(1).to(output.options()));
     }
     const auto changes = torch::autograd::grad(outputs, gates_, signs, false, false, true);
     for (size_t i = 0; i < changes.size(); ++i) {
@@ -199,7 +199,6 @@ class TaylorProbe {
   Network probe_;
   std::vector<at::Tensor> gates_;
   std::vector<AxisIndex> axes_;
-  at::Generator generator_ = at::detail::createCPUGenerator(0);
 };
 
 }  // namespace
@@ -211,38 +210,51 @@ Scores filter_scores(const ChannelMap& map, const ModuleTree& tree, Importance i
   return scores;
 }
 
-Scores taylor_scores(const ChannelMap& map, const Network& net, const Data& data) {
-  if (!data) {
+Scores taylor_scores(const ChannelMap& map, const Network& net, const Shard& shard) {
+  if (!shard) {
     throw Error("compress", "the taylor importance of filter_pruning needs data.");
   }
   const c10::InferenceMode trainable(false);
   TaylorProbe probe(map, net);
   Scores scores(map.units.size());
-  Progress progress("Ranking channels", kTaylorSamples);
-  int64_t samples = 0;
-  data.for_each([&](const Example& example) {
-    const std::string sample = "the batch that starts at sample " + std::to_string(samples);
-    try {
-      probe.observe(example, scores);
-    } catch (const Error&) {
-      throw;
-    } catch (const std::exception& error) {
-      rethrow_as_error("compress", "the model failed on " + sample, example, error);
+  const std::string batch = "the batch that starts at sample";
+  const auto observe = [&](const Shard::Round& round) {
+    if (round.example != nullptr) {
+      probe.observe(*round.example, round.first_sample, scores);
     }
     if (!all_finite(scores)) {
-      throw Error("compress", sample + " (counting from 0) gives gradients of NaN or infinity.");
+      throw Error("compress", c10::str(batch, " ", round.first_sample,
+                                       " (counting from 0) gives gradients of NaN or infinity."));
     }
-    progress.set(samples += example.samples());
-    return samples < kTaylorSamples;
-  });
-  if (samples == 0) {
+  };
+  if (shard.read({kTaylorSamples, "Ranking channels", batch}, observe) == 0) {
     throw Error("compress", "the data for the taylor importance of filter_pruning is empty.");
   }
-  return scores;
+  Scores sums(scores.size());
+  for (const Scores& each : shard.ranks().gather("the importance of channels", scores)) {
+    std::ranges::transform(sums, each, sums.begin(), std::plus());
+  }
+  return sums;
 }
 
-bool add_gradient_scores(const ChannelMap& map, const ModuleTree& tree, Scores& scores) {
-  Scores added(scores.size());
+GradientScores::GradientScores(const Scores& earlier)
+    : sums_(earlier.empty() ? at::Tensor() : at::tensor(earlier)) {}
+
+const at::Tensor& GradientScores::slots_of(const ChannelMap& map, AxisIndex axis,
+                                           at::Device device) {
+  at::Tensor& slots = slots_[axis];
+  if (!slots.defined() || slots.device() != device) {
+    std::vector<int64_t> numbers;
+    for (const Unit unit : map.axes[axis]) {
+      numbers.push_back(unit == kNoUnit ? 0 : unit + 1);
+    }
+    slots = at::tensor(numbers).to(device);
+  }
+  return slots;
+}
+
+void GradientScores::add(const ChannelMap& map, const ModuleTree& tree) {
+  at::Tensor added;
   for (const auto& [name, layout] : map.weights) {
     for (const AxisPlace& place : layout) {
       if (!place.reads || !map.has_free(place.axis)) {
@@ -250,16 +262,26 @@ bool add_gradient_scores(const ChannelMap& map, const ModuleTree& tree, Scores& 
       }
       if (const at::Tensor& weight = weight_named(tree, name, map, place);
           weight.grad().defined()) {
-        add_squares(channel_rows(weight.mul(weight.grad()), place).sum(1).unsqueeze(0),
-                    map.axes[place.axis], added);
+        const at::Tensor changes =
+            channel_rows(weight.mul(weight.grad()), place).sum(1).to(at::kDouble);
+        const at::Tensor squares =
+            changes.new_zeros({std::ssize(map.units) + 1})
+                .index_add_(0, slots_of(map, place.axis, weight.device()), changes)
+                .slice(0, 1)
+                .square();
+        added = added.defined() ? added.add_(squares.to(added.device())) : squares;
       }
     }
   }
-  if (!all_finite(added) || std::ranges::count(added, 0.0) == std::ssize(added)) {
-    return false;
+  if (added.defined()) {
+    added.masked_fill_(added.isfinite().all().logical_not(), 0);
+    sums_ = sums_.defined() ? added.add_(sums_.to(added.device())) : added;
   }
-  std::ranges::transform(scores, added, scores.begin(), std::plus());
-  return true;
+}
+
+Scores GradientScores::scores() const {
+  const Scores sums = sums_.defined() ? to_vector(sums_) : Scores();
+  return std::ranges::count(sums, 0.0) == std::ssize(sums) ? Scores() : sums;
 }
 
 }  // namespace netfold::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <netfold/compression/distributed/detail/shard.h>
 #include <netfold/compression/pruning/detail/channel_map.h>
 #include <netfold/runtime/network.h>
 
@@ -16,10 +17,26 @@ Scores filter_scores(const ChannelMap& map, const ModuleTree& tree, Importance i
 
 /// The square of the first-order change that removing each unit makes, summed over samples. It is
 /// the change in the model's loss if it returns one, and otherwise in its outputs.
-Scores taylor_scores(const ChannelMap& map, const Network& net, const Data& data);
+Scores taylor_scores(const ChannelMap& map, const Network& net, const Shard& shard);
 
-/// Adds the same for the loss whose gradients the weights hold. Returns false if they hold none,
-/// or none that are finite.
-bool add_gradient_scores(const ChannelMap& map, const ModuleTree& tree, Scores& scores);
+/// Sums the same over training steps, for the loss whose gradients the weights hold. The sums stay
+/// on the weights' device, so a step does not wait for it.
+class GradientScores {
+ public:
+  /// Goes on from what `scores` gave.
+  explicit GradientScores(const Scores& earlier = {});
+
+  /// Passes over gradients that are not all finite.
+  void add(const ChannelMap& map, const ModuleTree& tree);
+  /// Empty until there has been a gradient.
+  Scores scores() const;
+
+ private:
+  const at::Tensor& slots_of(const ChannelMap& map, AxisIndex axis, at::Device device);
+
+  at::Tensor sums_;
+  /// For an axis, each channel's unit plus one, and 0 if it has none.
+  std::map<AxisIndex, at::Tensor> slots_;
+};
 
 }  // namespace netfold::detail

@@ -153,13 +153,13 @@ class Installer {
 class Builder : public AlgorithmBuilder {
  public:
   explicit Builder(const AlgorithmSetup& setup)
-      : section_(setup.section), settings_(setup), data_(setup.data) {}
+      : section_(setup.section), settings_(setup), shard_(setup.shard) {}
 
   std::string name() const override { return Quantization::kName; }
   int priority() const override { return priority::kQuantization; }
 
   std::shared_ptr<Algorithm> build(Network& draft) override {
-    Calibration calibration = calibrate(draft, settings_, data_);
+    Calibration calibration = calibrate(draft, settings_, shard_);
     const at::NoGradGuard no_grad;
     auto algorithm = Installer(draft, settings_, std::move(calibration)).run();
     if (algorithm->empty()) {
@@ -174,7 +174,7 @@ class Builder : public AlgorithmBuilder {
  private:
   ConfigSection section_;
   QuantizationSettings settings_;
-  Data data_;
+  Shard shard_;
 };
 
 }  // namespace

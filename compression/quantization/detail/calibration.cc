@@ -1,8 +1,6 @@
-#include <absl/strings/str_cat.h>
-#include <netfold/compression/progress.h>
+#include <netfold/compression/distributed/detail/ranks.h>
 #include <netfold/compression/quantization/detail/calibration.h>
 #include <netfold/graph/error.h>
-#include <netfold/runtime/detail/dry_run.h>
 
 #include <map>
 
@@ -17,18 +15,34 @@ class Calibrator {
   }
 
   bool needs_data() const { return !placed_.activations.empty(); }
-  int64_t samples() const { return batch_.first_sample; }
 
-  void observe(const Example& example) {
-    batch_.samples = example.samples();
-    if (!run(example)) {
-      end_forward(false);
-      net_.record(example);
-      plan();
-      probe_.dry_run(example);
+  void observe(const Shard::Round& round, Ranks& ranks) {
+    const Example* own = round.example;
+    batch_ = {round.first_sample, own != nullptr ? own->samples() : 0};
+    const auto new_paths = ranks.gather_examples(own != nullptr && !run(*own) ? own : nullptr);
+    const bool all_known =
+        std::ranges::none_of(new_paths, [](const auto& example) { return example.has_value(); });
+    end_forward(all_known);
+    // Every rank records every new path, in the order in which one process would have met them.
+    for (int rank = 0; !all_known && rank < ranks.size(); ++rank) {
+      if (const std::optional<Example>& example = new_paths[rank]) {
+        net_.record(*example);
+        plan();
+      }
+      if (rank == ranks.own() && own != nullptr) {
+        probe_.dry_run(*own);
+        end_forward(true);
+      }
     }
-    end_forward(true);
-    batch_.first_sample += batch_.samples;
+  }
+
+  void merge(Ranks& ranks) {
+    for (const auto& [port, observer] : observers_) {
+      observer->merge(ranks);
+    }
+    for (const auto& [node, observer] : factors_) {
+      observer->merge(ranks);
+    }
   }
 
   Calibration results() && {
@@ -139,35 +153,26 @@ class Calibrator {
 
 }  // namespace
 
-Calibration calibrate(Network& net, const QuantizationSettings& settings, const Data& data) {
+Calibration calibrate(Network& net, const QuantizationSettings& settings, const Shard& shard) {
   Calibrator calibrator(net, settings);
   if (!calibrator.needs_data()) {
+    Ranks alone;
     for (const Example& example : std::vector(net.examples())) {
-      calibrator.observe(example);
+      calibrator.observe({&example}, alone);
     }
     return std::move(calibrator).results();
   }
-  if (!data) {
+  if (!shard) {
     throw Error("compress", "quantization needs data to calibrate the activations' ranges on.");
   }
-  Progress progress("Calibrating", settings.samples);
-  data.for_each([&](const Example& example) {
-    try {
-      calibrator.observe(example);
-    } catch (const Error&) {
-      throw;
-    } catch (const std::exception& error) {
-      rethrow_as_error(
-          "compress", absl::StrCat("the model failed on calibration sample ", calibrator.samples()),
-          example, error);
-    }
-    progress.set(calibrator.samples());
-    return calibrator.samples() < settings.samples;
-  });
-  if (calibrator.samples() == 0) {
+  Ranks& ranks = shard.ranks();
+  if (shard.read({settings.samples, "Calibrating", "calibration sample"},
+                 [&](const Shard::Round& round) { calibrator.observe(round, ranks); }) == 0) {
     throw Error("compress", "the calibration data is empty.");
   }
-  progress.set(settings.samples);
+  if (!ranks.alone()) {
+    calibrator.merge(ranks);
+  }
   return std::move(calibrator).results();
 }
 

@@ -27,8 +27,9 @@ struct Calibration {
   std::set<NodeId> with_factors;
 };
 
-/// Places observers and runs `data` through them, recording in `net` the new paths that it meets.
-/// Throws an Error for data that is missing, empty or not finite.
-Calibration calibrate(Network& net, const QuantizationSettings& settings, const Data& data);
+/// Places observers and runs the data through them, recording in `net` the new paths that it meets.
+/// Every rank gets what all have seen. Throws an Error for data that is missing, empty or not
+/// finite.
+Calibration calibrate(Network& net, const QuantizationSettings& settings, const Shard& shard);
 
 }  // namespace netfold::detail

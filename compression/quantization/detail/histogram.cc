@@ -1,3 +1,4 @@
+#include <netfold/compression/distributed/detail/wire.h>
 #include <netfold/compression/quantization/detail/histogram.h>
 
 #include <bit>
@@ -56,6 +57,8 @@ void Histogram::merge(const Histogram& other) {
   std::transform(other.counts_.begin() + drop, other.counts_.end(), counts_.begin(),
                  counts_.begin(), std::plus());
 }
+
+void Histogram::transfer(Wire& wire) { wire(shift_, base_, counts_, min_, max_); }
 
 std::vector<Histogram::Bin> Histogram::bins() const {
   const auto edge = [&](size_t pair) {

@@ -6,18 +6,21 @@
 
 namespace netfold::detail {
 
+class Wire;
+
 /// Counts values by their sign, exponent and first few mantissa bits. Such bins need no range in
 /// advance, so the counts do not depend on the order of the values, and histograms merge exactly.
 class Histogram {
  public:
   /// Each of the `octaves` powers of two below the largest magnitude has 2^`precision` bins.
   /// Smaller values count as zero.
-  Histogram(int precision, int octaves);
+  explicit Histogram(int precision = 0, int octaves = 1);
 
   /// Must come before the values between `min` and `max` are added.
   void cover(float min, float max);
   void add(std::span<const float> values, uint64_t weight);
   void merge(const Histogram& other);
+  void transfer(Wire& wire);
 
   /// The value that this share of all values lies below, interpolated within its bin.
   double quantile(double share) const;

@@ -1,4 +1,5 @@
 #include <absl/strings/str_cat.h>
+#include <netfold/compression/distributed/detail/ranks.h>
 #include <netfold/compression/quantization/detail/observers.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/hooks/detail/weight_cache.h>
@@ -37,6 +38,25 @@ void ActivationObserver::inherit(const Observer& earlier) {
     estimator_.merge(other.estimator_);
     device_ = other.device_;
     reads_infinity_ = reads_infinity_ || other.reads_infinity_;
+  }
+}
+
+void ActivationObserver::merge(Ranks& ranks) {
+  struct Seen {
+    void transfer(Wire& wire) { wire(estimator, device, reads_infinity); }
+
+    RangeEstimator estimator;
+    at::Device device;
+    bool reads_infinity;
+  };
+  const std::vector<Seen> all =
+      ranks.gather("an activation's statistics", Seen{estimator_, device_, reads_infinity_});
+  const bool knows_device = !estimator_.empty();
+  estimator_ = RangeEstimator(estimator_.options());
+  for (const Seen& seen : all) {
+    estimator_.merge(seen.estimator);
+    device_ = knows_device || seen.estimator.empty() ? device_ : seen.device;
+    reads_infinity_ = reads_infinity_ || seen.reads_infinity;
   }
 }
 
@@ -82,6 +102,36 @@ void WeightObserver::end_forward(bool keep) {
 void WeightObserver::inherit(const Observer& earlier) {
   weights_ = dynamic_cast<const WeightObserver&>(earlier).weights_;
   kept_ = weights_.size();
+}
+
+// Only a weight that some rank has not reached is sent.
+void WeightObserver::merge(Ranks& ranks) {
+  std::vector<uint64_t> own;
+  std::ranges::transform(weights_, std::back_inserter(own), digest_of);
+  const auto all = ranks.gather("which weights it has reached", own);
+  std::vector<at::Tensor> merged;
+  for (auto from = all.begin(); from != all.end(); ++from) {
+    for (const uint64_t digest : *from) {
+      const auto has_it = [&](const auto& list) { return std::ranges::count(list, digest) > 0; };
+      if (std::any_of(all.begin(), from, has_it)) {
+        continue;
+      }
+      at::Tensor weight =
+          has_it(own) ? weights_[std::ranges::find(own, digest) - own.begin()] : at::Tensor();
+      if (!std::ranges::all_of(all, has_it)) {
+        const at::Tensor sent =
+            ranks.broadcast("a weight", static_cast<int>(from - all.begin()), weight);
+        weight = weight.defined() ? weight : sent;
+      }
+      merged.push_back(weight);
+    }
+  }
+  weights_ = std::move(merged);
+  kept_ = weights_.size();
+}
+
+void FactorObserver::merge(Ranks& ranks) {
+  saw_factor_ = std::ranges::max(ranks.gather("a product's factors", saw_factor_ ? 1 : 0)) > 0;
 }
 
 at::Tensor FactorObserver::rewrite(const c10::FunctionSchema& /*schema*/,

@@ -5,6 +5,8 @@
 
 namespace netfold::detail {
 
+class Ranks;
+
 /// Stands where a quantizer will. It is pure as far as the network can tell, which has it called
 /// once for all its ports.
 class Observer : public Hook {
@@ -15,6 +17,8 @@ class Observer : public Hook {
   virtual void end_forward(bool keep) = 0;
   /// Takes over what an observer of the same kind has kept.
   virtual void inherit(const Observer& earlier) = 0;
+  /// Ends with what its counterparts on all ranks have kept.
+  virtual void merge(Ranks& ranks) = 0;
 };
 
 class ActivationObserver : public Observer {
@@ -29,6 +33,7 @@ class ActivationObserver : public Observer {
   at::Tensor forward(const at::Tensor& tensor) override;
   void end_forward(bool keep) override;
   void inherit(const Observer& earlier) override;
+  void merge(Ranks& ranks) override;
 
   const RangeEstimator& estimator() const { return estimator_; }
   at::Device device() const { return device_; }
@@ -53,6 +58,7 @@ class WeightObserver : public Observer {
   at::Tensor forward(const at::Tensor& tensor) override;
   void end_forward(bool keep) override;
   void inherit(const Observer& earlier) override;
+  void merge(Ranks& ranks) override;
 
   /// Several where the passes of a loop take different slices of one parameter.
   const std::vector<at::Tensor>& weights() const { return weights_; }
@@ -68,6 +74,7 @@ class WeightObserver : public Observer {
 class FactorObserver : public CallHook {
  public:
   at::Tensor rewrite(const c10::FunctionSchema& schema, std::span<c10::IValue> arguments) override;
+  void merge(Ranks& ranks);
 
   bool saw_factor() const { return saw_factor_; }
 

@@ -1,3 +1,4 @@
+#include <netfold/compression/distributed/detail/wire.h>
 #include <netfold/compression/quantization/detail/range_estimator.h>
 #include <netfold/graph/error.h>
 
@@ -166,6 +167,13 @@ void RangeEstimator::merge(const RangeEstimator& other) {
   for (size_t channel = 0; channel < histograms_.size(); ++channel) {
     histograms_[channel].merge(other.histograms_[channel]);
   }
+}
+
+void RangeEstimator::transfer(Wire& wire) {
+  for (Summary* each : {&summary_, &halves_.front(), &halves_.back()}) {
+    wire(each->min, each->max, each->sum, each->sum_of_squares, each->count, each->finite);
+  }
+  wire(ends_.min, ends_.max, ends_.count, histograms_);
 }
 
 Range RangeEstimator::range(const QuantizerSpec& spec) const {

@@ -52,6 +52,8 @@ class RangeEstimator {
   void end_forward();
   /// The other has the same options, and has ended its forward.
   void merge(const RangeEstimator& other);
+  /// What `merge` reads. The options are not carried.
+  void transfer(Wire& wire);
 
   bool empty() const { return summary_.count == 0; }
   const RangeOptions& options() const { return options_; }

@@ -1,4 +1,5 @@
-#include <ATen/ops/rand_like.h>
+#include <ATen/Context.h>
+#include <ATen/ops/empty_like.h>
 #include <netfold/compression/sparsity/detail/learned_mask.h>
 
 namespace netfold::detail {
@@ -23,14 +24,22 @@ std::shared_ptr<Hook> LearnedMask::restore(const Restored& saved) {
   return mask;
 }
 
+at::Tensor LearnedMask::noise() const {
+  // Keeps the noise finite where the uniform sample is 0.
+  constexpr double kSmallest = 1e-7;
+  std::optional<at::Generator> generator;
+  if (seed_) {
+    generator = at::globalContext().defaultGenerator(score_.device()).clone();
+    generator->set_current_seed(*seed_);
+  }
+  return at::empty_like(score_).uniform_(0, 1, generator).logit_(kSmallest);
+}
+
 at::Tensor LearnedMask::forward(const at::Tensor& weight) {
   if (frozen_) {
     return weight.mul(mask());
   }
-  // Keeps the noise finite where the uniform sample is 0.
-  constexpr double kSmallest = 1e-7;
-  const at::Tensor logits =
-      is_training() ? score_.add(at::rand_like(score_).logit_(kSmallest)) : score_;
+  const at::Tensor logits = is_training() ? score_.add(noise()) : score_;
   return weight.mul(threshold(logits).to(weight.dtype()));
 }
 

@@ -20,13 +20,18 @@ class LearnedMask : public WeightMask {
   int64_t size() const { return score_.numel(); }
   /// The number of entries that it keeps without noise, with a gradient.
   at::Tensor count() const;
+  /// From now on the noise follows from `seed`, and not from the process's generator.
+  void seed_noise(uint64_t seed) { seed_ = seed; }
   /// Ends the noise and the learning.
   void freeze();
   bool frozen() const { return frozen_; }
 
  private:
+  at::Tensor noise() const;
+
   at::Tensor score_;
   bool frozen_ = false;
+  std::optional<uint64_t> seed_;
 };
 
 }  // namespace netfold::detail

@@ -1,10 +1,12 @@
 #include <ATen/ops/full_like.h>
+#include <ATen/ops/randint.h>
 #include <ATen/ops/stack.h>
-#include <ATen/ops/tensor.h>
 #include <c10/core/InferenceMode.h>
+#include <netfold/compression/distributed/detail/ranks.h>
 #include <netfold/compression/sparsity/detail/learned_mask.h>
 #include <netfold/compression/sparsity/detail/rb_sparsity.h>
 #include <netfold/compression/sparsity/detail/scheduled_sparsity.h>
+#include <netfold/graph/detail/hash.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold::detail {
@@ -22,8 +24,9 @@ LearnedMask& learned(const MaskedLayers::Layer& layer) {
 
 class RbSparsity : public ScheduledSparsity {
  public:
-  RbSparsity(SparsitySettings settings, MaskedLayers layers)
-      : ScheduledSparsity(std::move(settings), std::move(layers)) {}
+  /// With a `seed`, each step's noise follows from it, and so is the same on all ranks.
+  RbSparsity(SparsitySettings settings, MaskedLayers layers, std::optional<int64_t> seed)
+      : ScheduledSparsity(std::move(settings), std::move(layers)), seed_(seed) {}
 
   using ScheduledSparsity::resume;
 
@@ -34,29 +37,45 @@ class RbSparsity : public ScheduledSparsity {
       return {};
     }
     const SuspendTracing suspended;
-    std::vector<at::Tensor> counts;
-    std::vector<float> sizes;
+    double total = 0;
     for (const auto& layer : layers()) {
-      const at::Tensor count = learned(layer).count();
-      counts.push_back(counts.empty() ? count : count.to(counts.front().device()));
-      sizes.push_back(static_cast<float>(learned(layer).size()));
+      total += static_cast<double>(learned(layer).size());
     }
-    const at::Tensor kept = at::stack(counts);
-    const at::Tensor all = at::tensor(sizes).to(kept.device());
-    const at::Tensor density = settings().global ? kept.sum().div(all.sum()) : kept.div(all);
+    std::vector<at::Tensor> shares;
+    for (const auto& layer : layers()) {
+      const LearnedMask& mask = learned(layer);
+      const at::Tensor share =
+          mask.count().div(settings().global ? total : static_cast<double>(mask.size()));
+      shares.push_back(shares.empty() ? share : share.to(shares.front().device()));
+    }
+    const at::Tensor density = settings().global ? at::stack(shares).sum() : at::stack(shares);
     return density.sub(1 - level()).div(kUnit).square().mean();
   }
 
+  Saved saved() const override {
+    Saved saved = ScheduledSparsity::saved();
+    saved.fields.add({"seed", seed_});
+    return saved;
+  }
+
  private:
+  void begin_step(int64_t epoch, int64_t step) override {
+    for (size_t i = 0; seed_ && i < layers().size(); ++i) {
+      learned(layers()[i]).seed_noise(mix(*seed_, epoch, step, i));
+    }
+  }
+
   void freeze() override {
     std::ranges::for_each(layers(), [](const auto& layer) { learned(layer).freeze(); });
   }
+
+  std::optional<int64_t> seed_;
 };
 
 class Builder : public AlgorithmBuilder {
  public:
   explicit Builder(const AlgorithmSetup& setup)
-      : settings_(read_settings(setup.section)), reach_(setup.reach) {}
+      : settings_(read_settings(setup.section)), reach_(setup.reach), shard_(setup.shard) {}
 
   std::string name() const override { return kName; }
   int priority() const override { return priority::kSparsity; }
@@ -71,12 +90,19 @@ class Builder : public AlgorithmBuilder {
           std::make_shared<LearnedMask>(at::full_like(weight.tensor, std::log(kKept / (1 - kKept)),
                                                       at::kFloat, at::MemoryFormat::Contiguous)));
     }
-    return std::make_shared<RbSparsity>(settings_, std::move(layers));
+    std::optional<int64_t> seed;
+    if (Ranks& ranks = shard_.ranks(); !ranks.alone()) {
+      seed = ranks.broadcast(
+          "a seed", 0,
+          at::randint(std::numeric_limits<int32_t>::max(), {}, at::kLong).item<int64_t>());
+    }
+    return std::make_shared<RbSparsity>(settings_, std::move(layers), seed);
   }
 
  private:
   SparsitySettings settings_;
   Reach reach_;
+  Shard shard_;
 };
 
 }  // namespace
@@ -86,8 +112,9 @@ std::shared_ptr<AlgorithmBuilder> make_rb_sparsity(const AlgorithmSetup& setup) 
 }
 
 std::shared_ptr<Algorithm> restore_rb_sparsity(const Restored& saved, const Network& net) {
-  auto algorithm = std::make_shared<RbSparsity>(read_settings(saved.config("config")),
-                                                MaskedLayers::restore<LearnedMask>(saved, net));
+  auto algorithm = std::make_shared<RbSparsity>(
+      read_settings(saved.config("config")), MaskedLayers::restore<LearnedMask>(saved, net),
+      saved.has("seed") ? std::optional(saved.integer("seed")) : std::nullopt);
   algorithm->resume(saved);
   return algorithm;
 }

@@ -67,7 +67,7 @@ void ScheduledSparsity::step() {
   if (settings_.schedule.updates_per_step() && !settings_.schedule.frozen(epoch)) {
     move_to(settings_.schedule.level(epoch, steps_));
   }
-  ++steps_;
+  begin_step(epoch_, steps_++);
 }
 
 Stage ScheduledSparsity::stage() const {

@@ -36,6 +36,8 @@ class ScheduledSparsity : public Algorithm, public Savable {
   virtual void follow(double /*level*/) {}
   /// Called at each epoch from `sparsity_freeze_epoch` on.
   virtual void freeze() {}
+  /// Called at each step, with the number of those before it in its epoch.
+  virtual void begin_step(int64_t /*epoch*/, int64_t /*step*/) {}
 
   double level() const { return level_; }
   const SparsitySettings& settings() const { return settings_; }
