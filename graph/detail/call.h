@@ -33,11 +33,15 @@ struct Origin {
   Value producer;
   /// The producer when views, casts and dropout are looked through.
   Value source;
+
+  bool operator==(const Origin&) const = default;
 };
 
 struct CallInput {
   Origin origin;
   int32_t port = 0;
+  /// The index of the call that made it, or -1.
+  int32_t call = -1;
   std::span<const int64_t> shape;
 };
 

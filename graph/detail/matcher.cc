@@ -18,7 +18,6 @@ constexpr int kEnoughForHooks = 2;
 constexpr int kEnough = 1;
 
 // Bounds that keep a search independent of the graph's size.
-constexpr ptrdiff_t kWindow = 16;
 constexpr size_t kPortsWeighed = 8;
 constexpr size_t kLineage = 8;
 constexpr size_t kAncestorsVisited = 32;
@@ -47,8 +46,8 @@ Match Matcher::search(const Call& call) {
   if (!searched_) {
     searched_ = true;
     guessed_.resize(visits_.size());
-    inferred_.resize(visits_.size());
     repeated_.resize(visits_.size());
+    detour_ = {calls_, visits_};
   }
   Match match;
   if (call.anchor != 0) {
@@ -59,12 +58,11 @@ Match Matcher::search(const Call& call) {
   if (match.node == kNoNode) {
     match = match_by_inputs(call);
   }
-  note_rivals(call, match.node);
+  note_detour(call, match);
   if (match.node == kNoNode) {
     return give_up(call);
   }
   guessed_[match.node] = match.kind == MatchKind::kGuess;
-  inferred_[match.node] = call.anchor == 0;
   if (visits_[match.node] >= 0 && match.displaced < 0 && !paths_.graph[match.node].in_loop) {
     repeated_[match.node] = true;
   }
@@ -119,52 +117,42 @@ Match Matcher::match_by_inputs(const Call& call) {
 }
 
 void Matcher::note_step_after_search(const Call& call, NodeId node) {
-  // A step leads on from the last call that matched, and says nothing of those in between.
-  if (previous_ == kNoNode || visits_[previous_] != calls_ - 1) {
-    note_rivals(call, node);
-  }
+  note_detour(call, {node, MatchKind::kTransition});
   guessed_[node] = call.anchor == 0 && reads_a_guess(call);
-  inferred_[node] = call.anchor == 0;
 }
 
-void Matcher::note_rivals(const Call& call, NodeId chosen) {
-  if (options_.guarded == nullptr || call.anchor != 0) {
+void Matcher::note_detour(const Call& call, const Match& match) {
+  if (options_.guarded == nullptr) {
     return;
   }
-  for (const NodeId node : candidates(call)) {
-    // An unmatched call is weighed against the nodes that never ran by bypassed().
-    const bool taken = visits_[node] >= 0;
-    const bool open = chosen == kNoNode ? taken && inferred_[node] : !taken && node != chosen;
-    if (open && !paths_.graph[node].in_loop && paths_.identities[node].anchor == 0 &&
-        paths_.shapes_agree(paths_.graph[node], call) && weigh(node, call).plausible) {
-      rivals_.push_back({calls_, node, taken});
-    }
+  if (match.displaced >= 0) {
+    detour_.calls[match.displaced - detour_.start].node = kNoNode;
   }
-  if (chosen != kNoNode && weigh(chosen, call).exact) {
-    return;
-  }
-  // In a chain of calls of one name that is longer than was recorded, any may be the new one.
-  std::vector<Value> chain;
+  DetourCall& noted = detour_.calls.emplace_back();
+  noted.key = call.key;
+  noted.node = match.node;
+  noted.previous = previous_;
+  noted.fixed = call.anchor != 0 || outside_model(call);
+  noted.recorded_step = match.kind == MatchKind::kTransition;
   for (const CallInput& input : weighed_inputs(call)) {
-    const Value source = input.origin.source;
-    chain.push_back(source);
-    if (source.node == Value::kUnseen) {
-      std::ranges::copy(unseen_[source.output].lineage, std::back_inserter(chain));
-    }
+    noted.inputs.push_back({input.origin.producer, input.call, input.port});
   }
-  for (size_t next = 0; next < std::min(chain.size(), kAncestorsVisited); ++next) {
-    const NodeId node = chain[next].node;
-    if (!ran(chain[next]) || !inferred_[node] || paths_.identities[node].key != call.key ||
-        paths_.graph[node].in_loop ||
-        (chosen != kNoNode &&
-         std::ranges::count(paths_.graph[chosen].edges, node, &Edge::producer) > 0)) {
-      continue;
-    }
-    rivals_.push_back({calls_, node, true});
-    for (const Edge& edge : paths_.graph[node].edges) {
-      chain.push_back({edge.producer, edge.output});
-    }
+  if (!paths_.comparators.empty()) {
+    std::ranges::copy_if(
+        candidates(call), std::back_inserter(noted.other_shapes),
+        [&](NodeId node) { return !paths_.shapes_agree(paths_.graph[node], call); });
   }
+}
+
+/// Code around a submodule or a method, such as a sampling loop, that reads nothing the graph
+/// knows.
+bool Matcher::outside_model(const Call& call) const {
+  return options_.partial && call.at_root &&
+         std::ranges::none_of(weighed_inputs(call), [this](const CallInput& input) {
+           const Value source = input.origin.source;
+           return source.node == Value::kUnseen ? !unseen_[source.output].lineage.empty()
+                                                : source.is_node();
+         });
 }
 
 Match Matcher::give_up(const Call& call) {
@@ -192,8 +180,7 @@ Match Matcher::give_up(const Call& call) {
   // A weighted call resembles other readers of its weight; any other, the nodes of its name.
   const NodeList* resembled =
       call.anchor != 0 ? lookup(paths_.by_anchor, call.anchor) : lookup(paths_.by_key, call.key);
-  const bool outside_model = options_.partial && call.at_root && unseen_.back().lineage.empty();
-  if (options_.guarded != nullptr && resembled != nullptr && !outside_model &&
+  if (options_.guarded != nullptr && resembled != nullptr && !outside_model(call) &&
       doubted_.emplace(resembled, true).second) {
     doubts_.emplace_back(resembled, calls_);
   }
@@ -228,9 +215,10 @@ std::vector<NodeId> Matcher::candidates(const Call& call) const {
 }
 
 void Matcher::append_near(const NodeList& nodes, std::vector<NodeId>& out) const {
-  const auto* next = std::upper_bound(nodes.begin(), nodes.end(), previous_);
-  out.insert(out.end(), next, next + std::min(kWindow, nodes.end() - next));
-  out.insert(out.end(), next - std::min(kWindow, next - nodes.begin()), next);
+  // Those that come later go first, and so win a tie.
+  const std::span<const NodeId> near = nodes_near(nodes, previous_);
+  std::ranges::rotate_copy(near, std::ranges::upper_bound(near, previous_),
+                           std::back_inserter(out));
 }
 
 bool Matcher::available(NodeId node, const Call& call) const {
@@ -257,7 +245,7 @@ bool Matcher::due(NodeId node) const {
 
 Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
   const auto& recorded = paths_.identities[node].origins;
-  Evidence evidence{.plausible = !call.inputs.empty()};
+  Evidence evidence;
   bool all_external = true;
   for (const CallInput& input : weighed_inputs(call)) {
     const auto port = static_cast<size_t>(input.port);
@@ -267,7 +255,6 @@ Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
         std::ranges::count(paths_.identities[node].entry_ports, input.port) > 0 && due(node)) {
       score = kSameSource;
     }
-    evidence.plausible = evidence.plausible && score >= kRelated;
     const NodeId source = input.origin.source.node;
     evidence.score += score;
     evidence.exact = evidence.exact && score == kSameProducer;
@@ -277,12 +264,12 @@ Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
     return evidence;
   }
   if (options_.partial && call.at_root) {
-    return {kConflict, false, false};
+    return {kConflict, false};
   }
   // Nothing but the order speaks for a factory, or for the first call of a submodule run by itself.
   const bool reads_nothing = std::ranges::all_of(recorded, [](auto& seen) { return seen.empty(); });
   if (evidence.score == kNeutral && (call.inputs.empty() ? reads_nothing : options_.partial)) {
-    return {kEnoughForHooks, false, false};
+    return {kEnoughForHooks, false};
   }
   return evidence;
 }
@@ -386,31 +373,7 @@ bool Matcher::bypassed(NodeId node, int32_t after) const {
   });
 }
 
-/// A guarded node that would have run on other calls, had the rival been chosen; or kNoNode.
-NodeId Matcher::put_in_doubt_by(const Rival& rival) const {
-  if (rival.taken) {
-    return guarded(rival.node) ? rival.node : kNoNode;
-  }
-  if (visits_[rival.node] >= 0) {
-    return kNoNode;
-  }
-  // The calls that followed the choice might as well have been the nodes that follow the rival.
-  for (const NodeId skipped : skipped_from(rival.node)) {
-    for (const NodeId twin : paths_.by_key.at(paths_.identities[skipped].key)) {
-      if (inferred_[twin] && visits_[twin] >= rival.call && (guarded(skipped) || guarded(twin))) {
-        return guarded(skipped) ? skipped : twin;
-      }
-    }
-  }
-  return kNoNode;
-}
-
 std::optional<Doubt> Matcher::unresolved_doubt() const {
-  for (const Rival& rival : rivals_) {
-    if (const NodeId node = put_in_doubt_by(rival); node != kNoNode) {
-      return Doubt{rival.call, node};
-    }
-  }
   for (const auto& [nodes, call] : doubts_) {
     for (const NodeId node : *nodes) {
       if (guarded(node) && bypassed(node, call)) {
@@ -418,7 +381,8 @@ std::optional<Doubt> Matcher::unresolved_doubt() const {
       }
     }
   }
-  return std::nullopt;
+  return detour_.calls.empty() ? std::nullopt
+                               : find_other_reading(paths_, detour_, *options_.guarded);
 }
 
 }  // namespace netfold::detail

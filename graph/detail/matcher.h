@@ -1,6 +1,7 @@
 #pragma once
 
 #include <netfold/graph/detail/call.h>
+#include <netfold/graph/detail/detour.h>
 #include <netfold/graph/detail/paths.h>
 
 #include <optional>
@@ -25,12 +26,6 @@ struct Match {
   MatchKind kind = MatchKind::kNew;
   /// The index of an earlier call that was guessed to be this node, wrongly as it turns out; or -1.
   int32_t displaced = -1;
-};
-
-/// A call, and a guarded node that it may or may not have been.
-struct Doubt {
-  int32_t call = 0;
-  NodeId node = kNoNode;
 };
 
 struct MatcherOptions {
@@ -74,8 +69,8 @@ class Matcher {
   bool on_recorded_path() const { return !searched_; }
 
   /// At the end of the forward: a guarded node that did not run, although what follows it did and
-  /// an unmatched call looked like it; or one that was chosen, or passed over, where another choice
-  /// was as plausible.
+  /// an unmatched call looked like it; or one that another reading of the forward would have given
+  /// to another call.
   std::optional<Doubt> unresolved_doubt() const;
 
  private:
@@ -89,15 +84,6 @@ class Matcher {
   struct Evidence {
     int score = 0;
     bool exact = true;
-    /// Every port speaks for the node.
-    bool plausible = true;
-  };
-  /// A node that a call could plausibly have been, besides the one chosen.
-  struct Rival {
-    int32_t call = 0;
-    NodeId node = kNoNode;
-    /// An earlier call had been taken for it, by its inputs alone.
-    bool taken = false;
   };
 
   void visit(NodeId node) {
@@ -109,7 +95,7 @@ class Matcher {
   Match match_by_inputs(const Call& call);
   Match give_up(const Call& call);
   void note_step_after_search(const Call& call, NodeId node);
-  void note_rivals(const Call& call, NodeId chosen);
+  void note_detour(const Call& call, const Match& match);
   std::vector<NodeId> candidates(const Call& call) const;
   void append_near(const NodeList& nodes, std::vector<NodeId>& out) const;
   bool available(NodeId node, const Call& call) const;
@@ -118,13 +104,13 @@ class Matcher {
   int weigh_port(const Origin& seen, std::span<const Origin> recorded) const;
   bool reaches(Value from, Value wanted, bool through_skipped) const;
   bool reads_a_guess(const Call& call) const;
+  bool outside_model(const Call& call) const;
   bool ran(Value value) const { return value.is_node() && visits_[value.node] >= 0; }
   bool guarded(NodeId node) const {
     return options_.guarded != nullptr && (*options_.guarded)[node];
   }
   std::vector<NodeId> skipped_from(NodeId node) const;
   bool bypassed(NodeId node, int32_t after) const;
-  NodeId put_in_doubt_by(const Rival& rival) const;
 
   const Paths& paths_;
   MatcherOptions options_;
@@ -133,13 +119,12 @@ class Matcher {
   int32_t calls_ = 0;
   NodeId previous_ = kNoNode;
   bool searched_ = false;
-  /// All three are empty until the first search.
+  /// Both are empty until the first search.
   std::vector<bool> guessed_;
-  /// Matched without a weight, after the forward had left the recorded paths.
-  std::vector<bool> inferred_;
   std::vector<bool> repeated_;
   std::vector<Unseen> unseen_;
-  std::vector<Rival> rivals_;
+  /// Kept only where nodes can be guarded.
+  Detour detour_;
   /// Nodes that unmatched calls resembled, each list with the first such call.
   std::vector<std::pair<const NodeList*, int32_t>> doubts_;
   absl::flat_hash_map<const NodeList*, bool> doubted_;

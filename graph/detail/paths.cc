@@ -249,7 +249,7 @@ class Merger {
       if (replay_.ports()[i] != input->port) {
         continue;  // A later pass's element of a list.
       }
-      const auto& [origin, port, shape] = *input++;
+      const auto& [origin, port, made_by, shape] = *input++;
       origins.resize(std::max<size_t>(origins.size(), port + 1));
       bool known_producer = false;
       bool known_source = false;
@@ -288,6 +288,13 @@ class Merger {
 };
 
 }  // namespace
+
+std::span<const NodeId> nodes_near(const NodeList& nodes, NodeId previous) {
+  constexpr ptrdiff_t kWindow = 16;
+  const auto* next = std::upper_bound(nodes.begin(), nodes.end(), previous);
+  return {next - std::min(kWindow, next - nodes.begin()),
+          next + std::min(kWindow, nodes.end() - next)};
+}
 
 void Paths::index(NodeId node) {
   const Identity& identity = identities[node];

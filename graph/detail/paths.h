@@ -40,6 +40,10 @@ struct Identity {
 /// Node ids in ascending order.
 using NodeList = absl::InlinedVector<NodeId, 2>;
 
+/// The few of `nodes` on either side of `previous`, which keeps a search independent of the graph's
+/// size.
+std::span<const NodeId> nodes_near(const NodeList& nodes, NodeId previous);
+
 /// A graph together with the indexes by which calls are matched to its nodes. It is not changed
 /// once it is shared.
 struct Paths {

@@ -35,7 +35,8 @@ const Call& Replay::next() {
     ports_.push_back(list < 0 ? fresh
                               : list_ports.place(origin.producer, input.producer.node, fresh));
     if (ports_.back() == fresh) {
-      inputs_.push_back({origin, fresh, traced.node.ports[input.port].shape});
+      inputs_.push_back(
+          {origin, fresh, std::max(input.producer.node, -1), traced.node.ports[input.port].shape});
     } else {
       ++shared;
     }

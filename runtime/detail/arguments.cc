@@ -78,7 +78,7 @@ void Arguments::add(const Argument& argument, bool new_port) {
   arguments_.push_back(argument);
   activations_ += argument.info.weight == kNoWeight ? 1 : 0;
   if (new_port) {
-    inputs_.push_back({argument.info.origin, argument.port,
+    inputs_.push_back({argument.info.origin, argument.port, argument.info.call,
                        with_shapes_ ? shape_of(argument.slot.tensor()) : std::span<int64_t>()});
   }
 }

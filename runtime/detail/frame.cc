@@ -334,7 +334,7 @@ at::Tensor Frame::output(std::string_view name, const at::Tensor& tensor) {
     return tensor;  // A method's or a submodule's results are not the model's outputs.
   }
   const TensorInfo info = tensors_.find(tensor, tree());
-  const CallInput input{info.origin, 0, shape_of(tensor)};
+  const CallInput input{info.origin, 0, info.call, shape_of(tensor)};
   Call call = boundary_call(Metatype::kOutput, name);
   call.inputs = {&input, 1};
   const Match found = matcher_.match(call);

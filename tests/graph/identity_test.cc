@@ -19,10 +19,10 @@ using detail::Paths;
 constexpr uint32_t kPrograms = 400;
 
 /// A property gives what is wrong, or nothing. The shortest counterexamples are shown.
-void check(Features features,
-           const std::function<std::string(const Program&, uint32_t)>& property) {
+void check(Features features, const std::function<std::string(const Program&, uint32_t)>& property,
+           uint32_t programs = kPrograms) {
   std::multimap<size_t, std::string> failures;
-  for (uint32_t seed = 0; seed < kPrograms; ++seed) {
+  for (uint32_t seed = 0; seed < programs; ++seed) {
     const Program program = Generator(seed, features).program();
     if (const std::string fault = property(program, seed); !fault.empty()) {
       failures.emplace(show(program).size(), absl::StrCat(show(program), "\n  ", fault, "\n"));
@@ -203,11 +203,13 @@ bool diverge_invisibly(const Forward& one, const Forward& other) {
   return false;
 }
 
+constexpr uint32_t kBranchingPrograms = 4000;
+
 /// With a hook on any one node, another path runs it on just its statement, or reports that it
 /// cannot tell.
 std::string hooks_are_right_or_reported(const Program& program, uint32_t seed) {
   const Forward recorded(program, 0, seed);
-  const Forward run(program, 0, seed + kPrograms);
+  const Forward run(program, 0, seed + kBranchingPrograms);
   if (diverge_invisibly(recorded, run)) {
     return "";
   }
@@ -238,7 +240,17 @@ std::string hooks_are_right_or_reported(const Program& program, uint32_t seed) {
 }
 
 TEST(UnrecordedPaths, NeverMisplaceAHookInSilence) {
-  check({.branches = true}, hooks_are_right_or_reported);
+  check({.branches = true}, hooks_are_right_or_reported, kBranchingPrograms);
+}
+
+TEST(UnrecordedPaths, NeverMisplaceAHookAmongTwinsThatComeOutOfOrder) {
+  // In each, a call of a new branch resembles a node of a skipped one, and so seems to confirm a
+  // wrong choice for its neighbours.
+  for (const uint32_t seed : {1292, 1305, 1880, 2455, 22974, 252446, 302876, 407344, 410358, 417492,
+                              717940, 882243, 977369}) {
+    const Program program = Generator(seed, {.branches = true}).program();
+    EXPECT_EQ(hooks_are_right_or_reported(program, seed), "") << show(program);
+  }
 }
 
 }  // namespace

@@ -130,6 +130,15 @@ def test_generate_runs_quantized_at_every_step(name, options):
     assert_quantized(net, lambda: generate(net, example, **options))
 
 
+@pytest.mark.parametrize("name", ["gpt2", "llama", "whisper"])
+def test_the_two_products_of_attention_are_told_apart_beside_a_cache(name):
+    model, example = make(name)
+    model.set_attn_implementation("eager")
+    net = quantized(model, example)
+    assert any("/matmul_" in hook.point.address for hook in net.hooks)
+    assert_quantized(net, lambda: generate(net, example, use_cache=True))
+
+
 @pytest.mark.parametrize("name", ["gpt2", "llama", "t5"])
 def test_generate_runs_quantized_on_a_padded_batch(name):
     model, example = make(name)
