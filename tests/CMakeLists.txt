@@ -27,3 +27,5 @@ foreach(layer IN ITEMS graph runtime compression deploy cli)
     add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   endforeach()
 endforeach()
+
+add_subdirectory(fuzz)
