@@ -1,6 +1,7 @@
 #include <ATen/ops/ones_like.h>
 #include <c10/core/InferenceMode.h>
 #include <netfold/compression/detail/model_link.h>
+#include <netfold/compression/sparsity/detail/device_selection.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/scheduled_sparsity.h>
 #include <netfold/compression/sparsity/selection.h>
@@ -50,7 +51,7 @@ class MagnitudeSparsity : public ScheduledSparsity {
         model_(std::move(model)) {}
 
   using ScheduledSparsity::resume;
-  void start() { follow(level()); }
+  void start() { choose_masks(level(), false); }
 
   AlgorithmStatistics statistics() const override {
     AlgorithmStatistics statistics = ScheduledSparsity::statistics();
@@ -68,23 +69,30 @@ class MagnitudeSparsity : public ScheduledSparsity {
 
  private:
   void follow(double level) override {
+    choose_masks(level, settings().schedule.updates_per_step());
+  }
+
+  /// A training step must not wait for an accelerator.
+  void choose_masks(double level, bool in_step) {
     const SuspendTracing suspended;
     const at::NoGradGuard no_grad;
     const std::vector<at::Tensor> weights = current_weights();
+    const bool on_device = in_step && !weights[0].is_cpu();
+    const auto select = on_device ? &magnitude_masks_on_device : &magnitude_masks;
+    const auto select_pattern = on_device ? &two_of_four_mask_on_device : &two_of_four_mask;
     std::vector<at::Tensor> spared;
     for (size_t i = 0; i < pattern_.axes.size(); ++i) {
-      spared.push_back(two_of_four_mask(weights[i], pattern_.axes[i]));
+      spared.push_back(select_pattern(weights[i], pattern_.axes[i]));
     }
     std::vector<at::Tensor> masks;
     if (!spared.empty() && level >= kHalf) {
       masks = spared;
     } else if (settings().global) {
-      masks = magnitude_masks(weights, level, importance_, spared);
+      masks = select(weights, level, importance_, spared);
     }
     for (size_t i = masks.size(); i < weights.size(); ++i) {
-      masks.push_back(
-          magnitude_masks(weights[i], level, importance_,
-                          spared.empty() ? at::TensorList() : at::TensorList(spared[i]))[0]);
+      masks.push_back(select(weights[i], level, importance_,
+                             spared.empty() ? at::TensorList() : at::TensorList(spared[i]))[0]);
     }
     for (size_t i = 0; i < masks.size(); ++i) {
       layers()[i].mask->mask().copy_(masks[i]);
