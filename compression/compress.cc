@@ -1,3 +1,4 @@
+#include <c10/util/ScopeExit.h>
 #include <netfold/compression/adaptation/detail/batch_norm_adaptation.h>
 #include <netfold/compression/checkpoint/detail/saved_model.h>
 #include <netfold/compression/compress.h>
@@ -9,14 +10,41 @@
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/rb_sparsity.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/tracer.h>
+
+#include <numeric>
 
 namespace netfold {
 namespace {
 
+/// The user's metric runs `net` itself, which therefore borrows the fork's hooks meanwhile.
+double evaluate(const Network& net, const Network& fork, const Metric& metric) {
+  const auto publish = [&](const std::shared_ptr<const detail::Snapshot>& snapshot) {
+    net.tracer()->update([&](detail::Snapshot& next) { next = *snapshot; });
+  };
+  const auto restore = c10::make_scope_exit(
+      [&, own = net.tracer()->snapshot(), restore_modes = net.model()->save_state()] {
+        publish(own);
+        restore_modes();
+      });
+  publish(fork.tracer()->snapshot());
+  net.model()->train(false);
+  const at::NoGradGuard no_grad;
+  return metric();
+}
+
 std::vector<std::shared_ptr<AlgorithmBuilder>> make_builders(const Network& net,
                                                              const Config& config,
-                                                             const detail::Shard& shard) {
+                                                             const detail::Shard& shard,
+                                                             const Metric& metric) {
   const Data data = shard.whole();
+  std::function<double(const Network&)> mean_metric;
+  if (metric) {
+    mean_metric = [&net, shard, metric](const Network& fork) {
+      const std::vector<double> all = shard.ranks().gather("metric", evaluate(net, fork, metric));
+      return std::accumulate(all.begin(), all.end(), 0.0) / static_cast<double>(all.size());
+    };
+  }
   using MakeBuilder = std::shared_ptr<AlgorithmBuilder> (*)(const detail::AlgorithmSetup&);
   const detail::Reach reach = detail::Reach()
                                   .narrowed(net.scope_filter(), net)
@@ -36,7 +64,8 @@ std::vector<std::shared_ptr<AlgorithmBuilder>> make_builders(const Network& net,
          {"rb_sparsity", &detail::make_rb_sparsity},
          {"const_sparsity", &detail::make_const_sparsity},
          {"knowledge_distillation", &detail::make_knowledge_distillation}});
-    builders.push_back(make({section, net, reach.narrowed(section, net), data, shard}));
+    builders.push_back(
+        make({section, net, reach.narrowed(section, net), data, shard, mean_metric}));
   }
   if (auto adaptation = detail::make_batch_norm_adaptation(config, shard)) {
     builders.push_back(std::move(adaptation));
@@ -48,12 +77,17 @@ std::vector<std::shared_ptr<AlgorithmBuilder>> make_builders(const Network& net,
 
 Controller compress(Network& net, const Config& config, const Data& data,
                     const ProcessGroup& group) {
+  return compress(net, config, data, Metric(), group);
+}
+
+Controller compress(Network& net, const Config& config, const Data& data, const Metric& metric,
+                    const ProcessGroup& group) {
   const auto ranks = std::make_shared<detail::Ranks>(group, detail::device_of(*net.model()));
   try {
     if (!ranks->alone()) {
       detail::require_same_start(*ranks, net, config);
     }
-    for (auto& builder : make_builders(net, config, {data, ranks})) {
+    for (auto& builder : make_builders(net, config, {data, ranks}, metric)) {
       net.register_algorithm(std::move(builder));
     }
     if (!ranks->alone()) {

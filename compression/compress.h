@@ -16,6 +16,14 @@ namespace netfold {
 Controller compress(Network& net, const Config& config, const Data& data = {},
                     const ProcessGroup& group = {});
 
+/// Runs the network on the user's own data, and gives a figure that is higher for a better one.
+using Metric = std::function<double()>;
+
+/// The same, for `accuracy_aware`. It calls `metric` several times, in eval mode and without
+/// gradients, while `net` has the hooks that are on trial. The ranks' figures are averaged.
+Controller compress(Network& net, const Config& config, const Data& data, const Metric& metric,
+                    const ProcessGroup& group = {});
+
 /// The example that the configuration's `input_info` describes. Throws an Error if it has none.
 Example make_example(const Config& config, at::Device device = at::kCPU);
 

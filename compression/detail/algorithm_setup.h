@@ -30,6 +30,8 @@ struct AlgorithmSetup {
   const Data& data;
   /// This rank's part of it, for an algorithm that merges what the ranks have seen.
   const Shard& shard;
+  /// The user's metric for `net` while it has the hooks of a fork; empty if none was given.
+  std::function<double(const Network& fork)> metric = nullptr;
 
   /// The keys that every algorithm's section may have, and `more`.
   static ConfigSection::Names keys(ConfigSection::Names more);

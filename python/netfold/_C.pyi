@@ -321,6 +321,7 @@ class Network:
         config: Config,
         data: Callable[[], Iterable[Form]] | None,
         group: torch.distributed.ProcessGroup | None,
+        metric: Callable[[], float] | None,
         /,
     ) -> Controller: ...
 

@@ -5,7 +5,7 @@ import json
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import torch
 from torch import nn
@@ -134,6 +134,7 @@ def compress(
     data: Iterable[Any] | None = None,
     *,
     transform: Callable[[Any], Any] | None = None,
+    metric: Callable[[Network], SupportsFloat] | None = None,
     process_group: "torch.distributed.ProcessGroup | None" = None,
 ) -> _C.Controller:
     """Applies the configuration's algorithms to `net`. After an error, `net` is as it was.
@@ -142,6 +143,7 @@ def compress(
         config: A path, a dict or a `Config`.
         data: Examples to calibrate on.
         transform: Maps an item of `data` to an example.
+        metric: For `accuracy_aware`: scores `net`, higher for better, while it has trial hooks.
         process_group: The ranks that make this call together, such as
             `torch.distributed.group.WORLD`. `data` is then this rank's shard.
     """
@@ -168,7 +170,12 @@ def compress(
 
     try:
         with net._changing_hooks():
-            return net._core.compress(_load(config), None if data is None else forms, process_group)
+            return net._core.compress(
+                _load(config),
+                None if data is None else forms,
+                process_group,
+                None if metric is None else lambda: float(metric(net)),
+            )
     except _C.Error as error:
         if last_was_list and error.__cause__ is not None:
             error.args = (

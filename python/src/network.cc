@@ -1,5 +1,6 @@
 #include <netfold/runtime/detail/frame.h>
 #include <pybind11/stl/filesystem.h>
+#include <torch/csrc/Exceptions.h>
 
 #include "common.h"
 #include "process_group.h"
@@ -146,11 +147,21 @@ void bind_network(py::module_& module) {
              return detail::copy_with_algorithms(net, model);
            })
       .def("compress", [](Network& net, const Config& config, const py::object& forms,
-                          const py::object& group) {
+                          const py::object& group, const py::object& measure) {
         const Data data = data_from(net, forms);
         const ProcessGroup ranks = process_group_from(net, group);
-        const py::gil_scoped_release released;
-        return compress(net, config, data, ranks);
+        const Metric metric = [&measure] {
+          const py::gil_scoped_acquire gil;
+          return interruptible([&] { return measure().cast<double>(); });
+        };
+        torch::PyWarningHandler warnings;
+        try {
+          const py::gil_scoped_release released;
+          return compress(net, config, data, measure.is_none() ? nullptr : metric, ranks);
+        } catch (...) {
+          warnings.set_in_exception();
+          throw;
+        }
       });
 
   module.def("make_example", [](const Config& config, at::Device device) {

@@ -8,6 +8,7 @@
 #include <netfold/compression/pruning/detail/filter_pruning.h>
 #include <netfold/compression/quantization/detail/bias_correction.h>
 #include <netfold/compression/quantization/detail/quantization.h>
+#include <netfold/compression/quantization/reconstruction/detail/learned_rounding.h>
 #include <netfold/compression/sparsity/detail/const_sparsity.h>
 #include <netfold/compression/sparsity/detail/learned_mask.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
@@ -39,6 +40,7 @@ std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& save
       {"folded_norm", &Folded::restore},
       {"folded_weight", &ScaledWeight::restore},
       {"learned_mask", &LearnedMask::restore},
+      {"learned_rounding", &LearnedRounding::restore},
       {"mask", &Mask::restore},
       {"quantizer", &Quantizer::restore},
       {"bias_shift", &BiasShift::restore},

@@ -1,180 +1,55 @@
-#include <netfold/compression/quantization/detail/bias_correction.h>
 #include <netfold/compression/quantization/detail/builder.h>
-#include <netfold/compression/quantization/detail/calibration.h>
-#include <netfold/compression/quantization/detail/float_operators.h>
 #include <netfold/compression/quantization/detail/quantization.h>
-#include <netfold/compression/quantization/detail/smoothing.h>
+#include <netfold/compression/quantization/precision/detail/search.h>
+#include <netfold/compression/quantization/reconstruction/detail/reconstruction.h>
 #include <netfold/graph/error.h>
 
 namespace netfold::detail {
 namespace {
 
-/// A hook on a port that its operator writes, as in `out += identity`, costs two copies. Where
-/// nothing else reads that tensor, the quantizer goes on the producer's output instead.
-InsertionPoint point_for(const Graph& graph, const Placement& placement, PortId id) {
-  const Node& node = graph[id.node];
-  if (placement.ports.size() == 1 && node.ports[id.port].written &&
-      std::ranges::count(node.edges, id.port, &Edge::port) == 1) {
-    const Edge& edge = *std::ranges::find(node.edges, id.port, &Edge::port);
-    const Node& producer = graph[edge.producer];
-    const bool makes_new_tensor = producer.metatype == Metatype::kBatchNorm ||
-                                  is_a(producer.metatype, Metatype::kConvolution);
-
-    if (makes_new_tensor && graph.uses(producer.id).size() == 1) {
-      return InsertionPoint::operator_post(producer.address, edge.output);
-    }
-  }
-  return InsertionPoint::operator_pre(node.address, id.port);
-}
-
-/// Turns what calibration saw into hooks.
-class Installer {
- public:
-  Installer(Network& draft, const QuantizationSettings& settings, Calibration calibration)
-      : draft_(draft), graph_(draft.graph()), settings_(settings), seen_(std::move(calibration)) {
-    for (const Calibration::Weight& weight : seen_.weights) {
-      weights_[weight.placement.ports[0]] = &weight;
-    }
-    for (const InsertionCommand& command : draft.hooks().list()) {
-      if (dynamic_cast<const CallHook*>(command.hook.get()) != nullptr) {
-        rewritten_.insert(command.point.address);
-      }
-    }
-  }
-
-  std::shared_ptr<Quantization> run() {
-    for (const auto& [placement, seen] : seen_.activations) {
-      const std::vector<float> factors = smooth(placement, seen->estimator());
-      install(placement,
-              fit_activation(seen->estimator(), placement.spec, seen->device(), factors));
-      for (const PortId& port : placement.ports) {
-        inputs_[port] = &seen->estimator();
-      }
-    }
-    for (const auto& [placement, seen] : seen_.weights) {
-      const PortId port = placement.ports[0];
-      const Fitted fitted =
-          fit_weights(seen->weights(), placement.spec, placement.range, smoothing_[port]);
-      install(placement, fitted);
-      const std::optional<Layer> layer = layer_of(graph_, graph_[port.node]);
-      if (settings_.bias_correction && layer && layer->weight == port && fitted.error.defined()) {
-        correct_bias(*layer, fitted.error);
-      }
-    }
-    for (const Node& node : graph_.nodes()) {
-      const auto known = seen_.reasons.find(node.id);
-      const std::string reason = known != seen_.reasons.end()
-                                     ? known->second
-                                     : float_reason(graph_, node, settings_, rounded_);
-      if (!reason.empty()) {
-        algorithm_->add_float(node.address, reason);
-      }
-    }
-    return algorithm_;
-  }
-
- private:
-  /// Returns the activation's factors, and notes those of the weights that it meets.
-  std::vector<float> smooth(const Placement& placement, const RangeEstimator& seen) {
-    std::vector<PortId> ports;
-    std::vector<Reader> readers;
-    for (const PortId& port : placement.smoothable ? placement.ports : std::vector<PortId>()) {
-      const std::optional<Layer> layer = layer_of(graph_, graph_[port.node]);
-      const auto found = layer ? weights_.find(layer->weight) : weights_.end();
-      if (!layer || found == weights_.end()) {
-        return {};
-      }
-      const auto& [weight_placement, weight] = *found->second;
-      for (const at::Tensor& tensor : weight->weights()) {
-        readers.push_back({tensor, weight_placement.spec, layer->weight_axis});
-        ports.push_back(layer->weight);
-      }
-    }
-    std::vector<float> factors;
-    if (!readers.empty()) {
-      factors = smoothing_factors(seen, placement.spec, readers, settings_.smoothing_alpha);
-    }
-    for (size_t i = 0; !factors.empty() && i < readers.size(); ++i) {
-      smoothing_[ports[i]] = weight_smoothing(factors, readers[i]);
-    }
-    return factors;
-  }
-
-  void install(const Placement& placement, const Fitted& fitted) {
-    for (const PortId& port : placement.ports) {
-      draft_.register_insertion_command({point_for(graph_, placement, port), fitted.quantizer,
-                                         priority::kQuantization, "quantizer"});
-      rounded_.insert(port);
-    }
-    const auto& [node, port] = placement.ports[0];
-    algorithm_->add(graph_[node].address + ":" + std::to_string(port), fitted, placement.is_weight);
-  }
-
-  void correct_bias(const Layer& layer, const at::Tensor& error) {
-    const auto input = inputs_.find(layer.input);
-    if (!layer.bias || input == inputs_.end() || seen_.with_factors.contains(layer.input.node)) {
-      return;
-    }
-    const Node& node = graph_[layer.bias->node];
-    const Port bias =
-        std::cmp_less(layer.bias->port, node.ports.size()) ? node.ports[layer.bias->port] : Port();
-    const int64_t rank = std::ssize(graph_[layer.input.node].ports[layer.input.port].shape);
-    const int64_t axis = input->second->options().axis.value_or(rank);
-    if (bias.written || (axis != layer.input_axis && axis != layer.input_axis + rank)) {
-      return;
-    }
-    const at::Tensor shift = lost_mean(layer, error, input->second->summary());
-    if (!shift.defined()) {
-      return;
-    }
-    // A hook on a stored bias is computed once, where one on the call runs every time.
-    const bool on_bias = bias.present && !rewritten_.contains(node.address);
-    draft_.register_insertion_command(
-        {InsertionPoint::operator_pre(node.address, on_bias ? layer.bias->port : layer.weight.port),
-         on_bias ? make_hook(std::make_shared<BiasShift>(shift))
-                 : std::make_shared<BiasSupply>(shift),
-         priority::kQuantization, "bias_correction"});
-    algorithm_->add_corrected_bias();
-  }
-
-  Network& draft_;
-  Graph graph_;
-  const QuantizationSettings& settings_;
-  Calibration seen_;
-  std::map<PortId, const Calibration::Weight*> weights_;
-  std::map<PortId, const RangeEstimator*> inputs_;
-  std::map<PortId, at::Tensor> smoothing_;
-  std::set<PortId> rounded_;
-  /// The addresses of calls whose arguments an earlier hook changes.
-  std::set<std::string> rewritten_;
-  std::shared_ptr<Quantization> algorithm_ = std::make_shared<Quantization>();
-};
-
 class Builder : public AlgorithmBuilder {
  public:
   explicit Builder(const AlgorithmSetup& setup)
-      : section_(setup.section), settings_(setup), shard_(setup.shard) {}
+      : section_(setup.section),
+        settings_(setup),
+        shard_(setup.shard),
+        data_(setup.data),
+        metric_(setup.metric) {}
 
   std::string name() const override { return Quantization::kName; }
   int priority() const override { return priority::kQuantization; }
 
   std::shared_ptr<Algorithm> build(Network& draft) override {
-    Calibration calibration = calibrate(draft, settings_, shard_);
-    const at::NoGradGuard no_grad;
-    auto algorithm = Installer(draft, settings_, std::move(calibration)).run();
-    if (algorithm->empty()) {
+    Calibration seen = calibrate(draft, settings_, shard_);
+    if (seen.activations.empty() && seen.weights.empty()) {
       throw Error("compress",
                   "quantization finds no floating-point convolution, product, embedding "
                   "or recurrent layer outside the ignored scopes.");
     }
-    algorithm->set_config(section_);
-    return algorithm;
+    std::optional<PrecisionSearch> search;
+    if (settings_.accuracy_aware) {
+      seen = search.emplace(draft, settings_, *settings_.accuracy_aware, metric_).run(seen, data_);
+    }
+    Installation installation = plan_installation(draft, settings_, seen);
+    AlgorithmStatistics report;
+    if (settings_.reconstruction) {
+      report.tables["blocks"] = reconstruct(draft, installation, *settings_.reconstruction, data_);
+    }
+    if (search) {
+      search->judge(installation, report);
+    }
+    for (const Installation::Part& part : installation.parts) {
+      part.queue_on(draft);
+    }
+    return std::make_shared<Quantization>(section_, installation, std::move(report));
   }
 
  private:
   ConfigSection section_;
   QuantizationSettings settings_;
   Shard shard_;
+  Data data_;
+  std::function<double(const Network&)> metric_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <ATen/ops/tensor.h>
 #include <netfold/compression/quantization/detail/fitting.h>
 
+#include <cmath>
+
 namespace netfold::detail {
 namespace {
 
@@ -12,6 +14,10 @@ double factor_at(std::span<const float> factors, size_t channel) {
 double sum_of_squares(const Summary& summary) { return collapsed(summary).sum_of_squares[0]; }
 
 }  // namespace
+
+double decibels(double signal, double noise) {
+  return noise == 0 ? INFINITY : 10 * std::log10(signal / noise);
+}
 
 Fitted fit_weights(std::span<const at::Tensor> weights, const QuantizerSpec& spec,
                    const RangeOptions& options, const at::Tensor& smoothing) {

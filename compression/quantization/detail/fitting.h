@@ -14,6 +14,9 @@ struct Fitted {
   at::Tensor error = {};
 };
 
+/// The ratio of two sums of squares; infinite without noise.
+double decibels(double signal, double noise);
+
 /// `smoothing` is as in Grid::smoothing.
 Fitted fit_weights(std::span<const at::Tensor> weights, const QuantizerSpec& spec,
                    const RangeOptions& options, const at::Tensor& smoothing = {});

@@ -199,13 +199,16 @@ class Placer {
       spec.is_signed = precision.is_signed.value_or(precision.symmetric);
       spec.narrow = precision.symmetric;
       spec.axis = precision.per_channel ? port.channel_axis : std::nullopt;
-      spec.bits = std::min(spec.bits, fixes_overflow(node) ? 7 : 8);
+
     } else if (precision.per_channel && port.shape.size() > 1) {
       // A convolution and a sum that read one tensor must name its axis alike.
       const int64_t axis = channel_axis_of(graph_, node);
       spec.axis = axis < -1 ? axis + std::ssize(port.shape) : axis;
     }
-    placed_.push_back({{{node.id, index}}, spec, is_weight});
+    const int max_bits = is_weight && fixes_overflow(node) ? 7 : 8;
+    spec.bits = std::min(spec.bits, max_bits);
+    placed_.push_back(
+        {.ports = {{node.id, index}}, .spec = spec, .is_weight = is_weight, .max_bits = max_bits});
   }
 
   bool fixes_overflow(const Node& node) {

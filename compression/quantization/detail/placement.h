@@ -14,6 +14,8 @@ struct Placement {
   /// It is an activation that SmoothQuant may scale: all its readers are linear layers whose
   /// weights are rounded. Its range is then estimated for each channel.
   bool smoothable = false;
+  /// 7 for a weight under `overflow_fix`.
+  int max_bits = 8;
 };
 
 /// An integer runtime can as well leave the node in float, as it must if it reads infinities.

@@ -1,17 +1,18 @@
 #include <netfold/compression/quantization/detail/quantization.h>
 #include <netfold/runtime/suspend_tracing.h>
 
-#include <cmath>
-
 namespace netfold::detail {
 
-void Quantization::add(std::string name, const Fitted& fitted, bool is_weight) {
-  const double snr_db = fitted.noise > 0 ? 10 * std::log10(fitted.signal / fitted.noise) : INFINITY;
-  installed_.push_back({std::move(name), fitted.quantizer, is_weight, snr_db});
-}
-
-void Quantization::add_float(std::string address, std::string reason) {
-  in_float_.push_back({std::move(address), {}, std::move(reason)});
+Quantization::Quantization(ConfigSection config, const Installation& installation,
+                           AlgorithmStatistics search)
+    : config_(std::move(config)),
+      corrected_biases_(installation.corrected_biases),
+      in_float_(installation.in_float),
+      search_(std::move(search)) {
+  for (const Installation::Part& part : installation.parts) {
+    installed_.push_back({part.name, part.fitted.quantizer, part.is_weight,
+                          decibels(part.fitted.signal, part.fitted.noise)});
+  }
 }
 
 AlgorithmStatistics Quantization::statistics() const {
@@ -22,6 +23,8 @@ AlgorithmStatistics Quantization::statistics() const {
                                   {"smoothed_activations", 0},
                                   {"corrected_biases", corrected_biases_}},
                                  {{"weights", {}}, {"activations", {}}, {"float", in_float_}}};
+  statistics.values.insert(search_.values.begin(), search_.values.end());
+  statistics.tables.insert(search_.tables.begin(), search_.tables.end());
   for (const Installed& each : installed_) {
     const Quantizer& quantizer = *each.quantizer;
     const bool smoothed = quantizer.smoothing().defined();
@@ -48,11 +51,20 @@ Saved Quantization::saved() const {
     quantizers.push_back(
         {{"name", name}, {"hook", quantizer}, {"is_weight", is_weight}, {"snr_db", snr_db}});
   }
+  std::vector<Fields> values;
+  for (const auto& [name, value] : search_.values) {
+    values.push_back({{"name", name}, {"value", value}});
+  }
+  std::vector<Fields> tables;
+  for (const auto& [name, rows] : search_.tables) {
+    tables.push_back({{"name", name}, {"rows", rows}});
+  }
   return {kName,
           {{"config", config_},
            {"quantizers", quantizers},
            {"corrected_biases", corrected_biases_},
-           {"float", in_float_}}};
+           {"float", in_float_},
+           {"search", Fields{{"values", values}, {"tables", tables}}}}};
 }
 
 std::shared_ptr<Algorithm> Quantization::restore(const Restored& saved, const Network& /*net*/) {
@@ -64,6 +76,14 @@ std::shared_ptr<Algorithm> Quantization::restore(const Restored& saved, const Ne
   algorithm->config_ = saved.config("config");
   algorithm->corrected_biases_ = saved.integer("corrected_biases", {.min = 0});
   algorithm->in_float_ = saved.rows("float");
+  if (saved.has("search")) {
+    for (const Restored& each : saved.child("search").children("values")) {
+      algorithm->search_.values[each.string("name")] = each.number("value");
+    }
+    for (const Restored& each : saved.child("search").children("tables")) {
+      algorithm->search_.tables[each.string("name")] = each.rows("rows");
+    }
+  }
   return algorithm;
 }
 

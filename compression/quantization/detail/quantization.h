@@ -1,7 +1,7 @@
 #pragma once
 
 #include <netfold/compression/checkpoint/restored.h>
-#include <netfold/compression/quantization/detail/fitting.h>
+#include <netfold/compression/quantization/detail/installation.h>
 
 namespace netfold::detail {
 
@@ -11,15 +11,10 @@ class Quantization : public Algorithm, public Savable {
   static constexpr const char* kName = "quantization";
 
   Quantization() = default;
+  /// A checkpoint keeps `config`. `search` is what reconstruction and the choice of precisions
+  /// report.
+  Quantization(ConfigSection config, const Installation& installation, AlgorithmStatistics search);
   static std::shared_ptr<Algorithm> restore(const Restored& saved, const Network& net);
-
-  /// `name` is its first port, as `address:port`.
-  void add(std::string name, const Fitted& fitted, bool is_weight);
-  void add_corrected_bias() { ++corrected_biases_; }
-  void add_float(std::string address, std::string reason);
-  /// A checkpoint keeps it.
-  void set_config(ConfigSection section) { config_ = std::move(section); }
-  bool empty() const { return installed_.empty(); }
 
   Stage stage() const override { return Stage::kFull; }
   AlgorithmStatistics statistics() const override;
@@ -37,6 +32,7 @@ class Quantization : public Algorithm, public Savable {
   std::vector<Installed> installed_;
   int64_t corrected_biases_ = 0;
   std::vector<AlgorithmStatistics::Row> in_float_;
+  AlgorithmStatistics search_;
 };
 
 }  // namespace netfold::detail

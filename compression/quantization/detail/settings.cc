@@ -77,7 +77,8 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
   const ConfigSection& section = setup.section;
   section.allow(AlgorithmSetup::keys({"preset", "weights", "activations", "scope_overrides",
                                       "quantize_inputs", "quantize_outputs", "overflow_fix",
-                                      "initializer", "bias_correction", "smooth_quant"}));
+                                      "initializer", "bias_correction", "smooth_quant",
+                                      "reconstruction", "accuracy_aware"}));
   section.child("scope_overrides").allow({"weights", "activations"});
 
   const bool symmetric = section.choice("preset", false, {{"performance", true}, {"mixed", false}});
@@ -90,7 +91,20 @@ QuantizationSettings::QuantizationSettings(const AlgorithmSetup& setup) {
                                  {"first_layer_only", OverflowFix::kFirstLayerOnly},
                                  {"disable", OverflowFix::kDisable}});
 
-  bias_correction = section.boolean("bias_correction", true);
+  if (section.has_object("reconstruction")) {
+    reconstruction.emplace(section.child("reconstruction"));
+  } else if (section.boolean("reconstruction", false)) {
+    reconstruction.emplace(ConfigSection());
+  }
+  if (section.has("accuracy_aware")) {
+    accuracy_aware.emplace(section, setup.metric != nullptr);
+  }
+  bias_correction = section.boolean("bias_correction", !reconstruction);
+  if (bias_correction && reconstruction) {
+    section.fail(
+        "bias_correction",
+        "cannot be combined with reconstruction, whose rounding restores the means itself");
+  }
   if (section.has_object("smooth_quant")) {
     const ConfigSection smoothing = section.child("smooth_quant");
     smoothing.allow({"alpha"});

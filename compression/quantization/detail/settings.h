@@ -2,7 +2,9 @@
 
 #include <netfold/compression/detail/algorithm_setup.h>
 #include <netfold/compression/quantization/detail/range_estimator.h>
+#include <netfold/compression/quantization/precision/detail/goal.h>
 #include <netfold/compression/quantization/quantizer.h>
+#include <netfold/compression/quantization/reconstruction/detail/options.h>
 
 namespace netfold::detail {
 
@@ -43,6 +45,8 @@ struct QuantizationSettings {
   /// Unset: each tensor gets the factors that leave the least noise.
   std::optional<double> smoothing_alpha;
   int64_t samples;
+  std::optional<ReconstructionOptions> reconstruction;
+  std::optional<PrecisionGoal> accuracy_aware;
 };
 
 }  // namespace netfold::detail
