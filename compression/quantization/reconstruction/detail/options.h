@@ -11,7 +11,7 @@ struct ReconstructionOptions {
   /// Steps of the optimizer for each block.
   int64_t iterations = 1000;
   /// A step takes items of the data until it has this many samples.
-  int64_t batch_size = 8;
+  int64_t batch_size = 4;
   int64_t samples = 1024;
   /// The chance that a value of an activation is left unrounded in a step.
   double drop_probability = 0.5;
