@@ -166,7 +166,15 @@ void bind_network(py::module_& module) {
 
   module.def("make_example", [](const Config& config, at::Device device) {
     const Example example = make_example(config, device);
-    return std::pair(example.args, example.kwargs);
+    std::vector<at::Tensor> args;
+    for (const c10::IValue& value : example.args) {
+      args.push_back(value.toTensor());
+    }
+    std::map<std::string, at::Tensor> kwargs;
+    for (const auto& [keyword, value] : example.kwargs) {
+      kwargs.emplace(keyword, value.toTensor());
+    }
+    return std::pair(args, kwargs);
   });
 }
 

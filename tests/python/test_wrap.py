@@ -284,3 +284,10 @@ def test_long_work_releases_the_gil():
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_make_example_follows_input_info():
+    ids = {"sample_size": [2, 3], "type": "long", "filler": "zeros"}
+    (first, second) = netfold.make_example({"input_info": [{"sample_size": [4]}, ids]})
+    assert first.equal(torch.ones(4)) and second.dtype == torch.long and not second.any()
+    assert netfold.make_example({"input_info": {**ids, "keyword": "ids"}})["ids"].shape == (2, 3)
