@@ -15,7 +15,7 @@ namespace {
 
 bool run_rank(const std::string& meeting_place, int rank) {
   torch::manual_seed(0);  // Every rank starts from the same weights.
-  const examples::SmallResNet model;
+  examples::SmallResNet model;
   model->eval();
   const std::vector<torch::Tensor> batches = torch::randn({16, 1, 28, 28}).split(4);
   const std::vector shard{batches[rank], batches[rank + 2]};

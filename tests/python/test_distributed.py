@@ -246,6 +246,13 @@ def test_process_group_must_be_one():
         netfold.compress(net, {"compression": INT8}, shards[0], process_group="gloo")
 
 
+def test_data_parallel_cannot_replicate_a_network():
+    net, _ = start(cnn)
+    # What torch.nn.parallel.replicate calls on each module, once it has a second device.
+    with pytest.raises(netfold.Error, match="Use DistributedDataParallel"):
+        net._replicate_for_data_parallel()
+
+
 def train(rank, algorithms, options):
     net, shards = start(cnn)
     torch.manual_seed(rank)
