@@ -11,6 +11,7 @@
 #include <netfold/deploy/detail/external/onnx_model.h>
 #include <netfold/deploy/export_onnx.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/cause.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 namespace netfold::cli {
@@ -180,9 +181,7 @@ std::string input_problem(const std::string& text) {
 }
 
 std::string message_of(const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  return std::string(absl::StripAsciiWhitespace(
-      torch_error != nullptr ? torch_error->what_without_backtrace() : error.what()));
+  return std::string(absl::StripAsciiWhitespace(detail::cause_of(error)));
 }
 
 }  // namespace netfold::cli

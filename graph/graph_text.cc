@@ -1,28 +1,16 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
+#include <netfold/graph/detail/dot.h>
 #include <netfold/graph/graph.h>
 
 #include <nlohmann/json.hpp>
 
 namespace netfold {
-namespace {
-
-/// Graphviz reads backslash sequences and HTML entities inside quoted labels.
-std::string dot_string(const std::string& text) {
-  return absl::StrCat(
-      "\"",
-      absl::StrReplaceAll(
-          text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", "\\n"}, {"&", "&amp;"}, {{"\0", 1}, " "}}),
-      "\"");
-}
-
-}  // namespace
 
 std::string Graph::to_dot() const {
   std::string dot = "digraph netfold {\n  node [shape=box];\n";
   for (const Node& node : nodes()) {
-    absl::StrAppend(&dot, "  n", node.id, " [label=", dot_string(node.address),
+    absl::StrAppend(&dot, "  n", node.id, " [label=\"", detail::dot_escaped(node.address), "\"",
                     node.in_loop ? ", peripheries=2" : "", "];\n");
     for (const Edge& edge : node.edges) {
       absl::StrAppend(&dot, "  n", edge.producer, " -> n", node.id, " [label=\"",

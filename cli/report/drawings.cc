@@ -1,9 +1,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_replace.h>
 #include <netfold/cli/report/drawings.h>
 #include <netfold/cli/report/layout.h>
 #include <netfold/cli/report/outline.h>
+#include <netfold/graph/detail/dot.h>
 
 #include <set>
 
@@ -13,7 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 /// `text` for the inside of a quoted DOT label: valid UTF-8 on one line, of a length that fits a
-/// box. Graphviz would read backslash sequences and HTML entities.
+/// box.
 std::string label_text(const std::string& text) {
   constexpr size_t kMaxCharacters = 40;
   const auto valid = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace))
@@ -27,7 +27,7 @@ std::string label_text(const std::string& text) {
     }
     shown += byte < ' ' ? ' ' : static_cast<char>(byte);
   }
-  return absl::StrReplaceAll(shown, {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
+  return dot_escaped(shown);
 }
 
 std::string counted(size_t count, const char* noun) {

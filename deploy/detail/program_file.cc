@@ -3,6 +3,7 @@
 #include <netfold/compression/checkpoint/safetensors.h>
 #include <netfold/deploy/detail/program_file.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/cause.h>
 #include <netfold/runtime/detail/recorder.h>
 #include <netfold/runtime/operators/operator_table.h>
 
@@ -255,10 +256,7 @@ FlatProgram read_program(const std::filesystem::path& path) {
 }
 
 void refuse_file(const std::filesystem::path& path, const std::exception& error) {
-  const auto* torch_error = dynamic_cast<const c10::Error*>(&error);
-  throw Error("load_program",
-              path.string() + " holds no valid program: " +
-                  (torch_error != nullptr ? torch_error->what_without_backtrace() : error.what()));
+  throw Error("load_program", path.string() + " holds no valid program: " + cause_of(error));
 }
 
 }  // namespace netfold::detail::flat

@@ -32,8 +32,6 @@ void bind_point(py::module_& module) {
            [](const InsertionPoint& point) { return "InsertionPoint(" + point.str() + ")"; });
 }
 
-Detach detach_if(bool detach) { return detach ? Detach::kYes : Detach::kNo; }
-
 }  // namespace
 
 void bind_hooks(py::module_& module) {

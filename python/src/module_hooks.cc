@@ -39,7 +39,6 @@ std::shared_ptr<ModuleHook> PythonModuleHook::copy() const {
 
 void bind_module_hooks(py::class_<InstalledHooks>& hooks) {
   using Text = const std::string&;
-  const auto detach_if = [](bool detach) { return detach ? Detach::kYes : Detach::kNo; };
   hooks
       .def("append",
            [](const InstalledHooks& self, Text module, Text name, const py::object& object,

@@ -4,6 +4,8 @@
 
 namespace netfold::python {
 
+inline Detach detach_if(bool detach) { return detach ? Detach::kYes : Detach::kNo; }
+
 /// A Python object with any of `pre_forward`, `post_forward` and `backward`; or else a callable,
 /// which is a `post_forward`. It may have `on_attach` and `on_detach` too.
 class PythonModuleHook : public ModuleHook {

@@ -25,6 +25,16 @@ std::vector<InsertionCommand> difference(std::span<const InsertionCommand> from,
   return missing;
 }
 
+/// Pairs of a point and the name of a hook there.
+using HookNames = absl::flat_hash_set<std::pair<std::string, std::string>>;
+
+void claim_name(HookNames& names, const InsertionCommand& command, std::string_view function) {
+  const std::string point = command.point.str();
+  if (!names.emplace(point, command.name).second) {
+    throw Error(function, point + " already has a hook called \"" + command.name + "\".");
+  }
+}
+
 /// By priority, then by registration; except that the post sides of hook objects that nest swap
 /// ends.
 void sort_for_running(std::vector<InsertionCommand>& commands) {
@@ -32,13 +42,10 @@ void sort_for_running(std::vector<InsertionCommand>& commands) {
   for (const InsertionCommand& command : commands) {
     next = std::max(next, command.sequence.value_or(-1) + 1);
   }
-  absl::flat_hash_set<std::pair<std::string, std::string>> names;
+  HookNames names;
   for (InsertionCommand& command : commands) {
     command.sequence = command.sequence ? *command.sequence : next++;
-    if (!names.emplace(command.point.str(), command.name).second) {
-      throw Error("hooks",
-                  command.point.str() + " already has a hook called \"" + command.name + "\".");
-    }
+    claim_name(names, command, "hooks");
   }
   std::ranges::stable_sort(commands, {}, [](const InsertionCommand& command) {
     return std::pair(command.priority, command.sequence);
@@ -235,18 +242,17 @@ void NetworkState::install_queued(const std::string& owner) {
     return;
   }
   const auto install = [&](const Snapshot& snapshot, std::vector<InsertionCommand>& commands) {
-    absl::flat_hash_set<std::pair<std::string, std::string>> names;
+    HookNames names;
     for (const InsertionCommand& command : commands) {
       names.emplace(command.point.str(), command.name);
     }
     for (InsertionCommand& command : queued) {
       command.point = snapshot.points().resolve(command.point, "commit");
-      const std::string point = command.point.str();
       if (!command.hook) {
-        throw Error("commit", "the hook for " + point + " is null.");
+        throw Error("commit", "the hook for " + command.point.str() + " is null.");
       }
-      if (!command.name.empty() && !names.emplace(point, command.name).second) {
-        throw Error("commit", point + " already has a hook called \"" + command.name + "\".");
+      if (!command.name.empty()) {
+        claim_name(names, command, "commit");
       }
     }
     for (InsertionCommand& command : queued) {
