@@ -5,9 +5,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
-#include <c10/util/safe_numerics.h>
 #include <netfold/cli/npy.h>
 #include <netfold/compression/checkpoint/detail/file.h>
+#include <netfold/compression/checkpoint/detail/tensor_bytes.h>
 #include <netfold/graph/error.h>
 
 #include <bit>
@@ -140,15 +140,13 @@ class NpyReader {
   }
 
   void require_bytes(const std::vector<int64_t>& sizes, uint64_t width) const {
-    uint64_t bytes = width;
-    for (const int64_t size : sizes) {
-      if (c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes)) {
-        refuse("has a shape too large for any file");
-      }
+    const std::optional<uint64_t> bytes = detail::tensor_bytes(sizes, width);
+    if (!bytes) {
+      refuse("has a shape too large for any file");
     }
-    if (bytes != file_.size() - offset_) {
+    if (*bytes != file_.size() - offset_) {
       refuse(absl::StrCat("holds ", file_.size() - offset_, " bytes of data, but its header needs ",
-                          bytes));
+                          *bytes));
     }
   }
 

@@ -5,7 +5,14 @@
 #include <netfold/runtime/example.h>
 #include <netfold/runtime/models/map_tensors.h>
 
+#include <numeric>
+
 namespace netfold {
+namespace {
+
+constexpr int64_t kMaxValues = int64_t{1} << 31;
+
+}  // namespace
 
 int64_t Example::samples() const {
   std::optional<int64_t> count;
@@ -27,11 +34,17 @@ int64_t Example::samples() const {
 Example make_example(const std::vector<InputInfo>& infos, at::Device device) {
   const at::Generator generator = at::detail::createCPUGenerator(0);
   Example example;
+  double values = 0;
   for (const InputInfo& info : infos) {
     if (std::ranges::any_of(info.shape, [](int64_t size) { return size < 0; })) {
       throw Error("make_example",
                   c10::str("the input shape ", c10::IntArrayRef(info.shape),
                            " has a negative size. Give any real size: others will work too."));
+    }
+    values += std::accumulate(info.shape.begin(), info.shape.end(), 1.0, std::multiplies<double>());
+    if (values > kMaxValues) {
+      throw Error("make_example", c10::str("with the shape ", c10::IntArrayRef(info.shape),
+                                           ", the inputs hold more than ", kMaxValues, " values."));
     }
     at::Tensor tensor = info.filler == Filler::kRandom
                             ? at::rand(info.shape, generator)

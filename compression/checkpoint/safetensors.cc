@@ -1,7 +1,7 @@
 #include <ATen/ops/empty.h>
 #include <absl/strings/str_cat.h>
-#include <c10/util/safe_numerics.h>
 #include <netfold/compression/checkpoint/detail/file.h>
+#include <netfold/compression/checkpoint/detail/tensor_bytes.h>
 #include <netfold/compression/checkpoint/safetensors.h>
 #include <netfold/compression/config/detail/json.h>
 #include <netfold/graph/error.h>
@@ -162,18 +162,12 @@ class Reader {
     if (offsets.size() != 2 || offsets[0] > offsets[1]) {
       fail("the data_offsets of tensor ", in_quotes(name), " are not a start and an end");
     }
-    // An empty tensor's other sizes must not overflow either, because its strides are their
-    // products.
-    uint64_t bytes = c10::elementSize(type);
-    for (const int64_t size : shape) {
-      if (c10::mul_overflows(bytes, std::max<uint64_t>(size, 1), &bytes) ||
-          !std::in_range<int64_t>(bytes)) {
-        fail("the shape of tensor ", in_quotes(name), " overflows");
-      }
+    const std::optional<uint64_t> bytes = detail::tensor_bytes(shape, c10::elementSize(type));
+    if (!bytes) {
+      fail("the shape of tensor ", in_quotes(name), " overflows");
     }
-    bytes = std::ranges::count(shape, 0) > 0 ? 0 : bytes;
-    if (std::cmp_not_equal(bytes, offsets[1] - offsets[0])) {
-      fail("tensor ", in_quotes(name), " needs ", bytes, " bytes, but its offsets span ",
+    if (std::cmp_not_equal(*bytes, offsets[1] - offsets[0])) {
+      fail("tensor ", in_quotes(name), " needs ", *bytes, " bytes, but its offsets span ",
            offsets[1] - offsets[0]);
     }
     return {name, type, std::move(shape), static_cast<uint64_t>(offsets[0]),

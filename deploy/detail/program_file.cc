@@ -1,6 +1,7 @@
 #include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/compression/capture/detail/rounding.h>
 #include <netfold/compression/checkpoint/safetensors.h>
+#include <netfold/compression/config/detail/json.h>
 #include <netfold/deploy/detail/program_file.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/cause.h>
@@ -17,7 +18,12 @@ using nlohmann::json;
 constexpr const char* kProgramKey = "netfold.program";
 constexpr const char* kVersionKey = "netfold.program.version";
 constexpr const char* kVersion = "1";
-constexpr int kDeepest = 8;
+constexpr size_t kDeepest = 9;
+
+/// Refuses bad syntax, and a text beyond the limits, before nlohmann's parser is given it.
+void check_text(const std::string& text, std::string_view function, const std::string& source) {
+  parse_json(text, {.function = function, .source = source, .max_depth = kDeepest});
+}
 
 bool holds_only_tensors(const c10::Argument& result) {
   return result.type()->kind() == c10::TypeKind::TensorType ||
@@ -230,6 +236,7 @@ void write_program(const FlatProgram& program, const std::filesystem::path& path
                   {"inputs", to_json(program.inputs)},
                   {"outputs", to_json(program.outputs)}};
   file.metadata = {{kVersionKey, kVersion}, {kProgramKey, root.dump()}};
+  check_text(file.metadata[kProgramKey], "Program.save", "The program is too large for a file");
   write_safetensors(path, file);
 }
 
@@ -244,12 +251,10 @@ FlatProgram read_program(const std::filesystem::path& path) {
     throw Error("load_program", path.string() + " has format version " + version->second +
                                     ", but this netfold reads version " + kVersion + ".");
   }
+  const std::string& text = file.metadata.at(kProgramKey);
+  check_text(text, "load_program", path.string() + " holds no valid program");
   try {
-    const auto limit_depth = [](int depth, json::parse_event_t /*event*/, json& /*parsed*/) {
-      require(depth <= kDeepest, "it is nested too deeply");
-      return true;
-    };
-    return Reader(file).read(json::parse(file.metadata.at(kProgramKey), limit_depth));
+    return Reader(file).read(json::parse(text));
   } catch (const std::exception& error) {
     refuse_file(path, error);
   }

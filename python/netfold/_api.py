@@ -125,7 +125,11 @@ def _load(config: ConfigSource) -> _C.Config:
         raise _C.Error(f"[Config] give a path, a dict or a Config, not a {type(config).__name__}.")
     # Other top-level keys are the training script's and may hold anything. In netfold's own, a
     # value that JSON lacks arrives as text and is refused by its path.
-    return _C.Config.parse(json.dumps(dict(config), default=repr, skipkeys=True))
+    try:
+        text = json.dumps(dict(config), default=repr, skipkeys=True)
+    except (RecursionError, ValueError) as error:
+        raise _C.Error(f"[Config] the dict nests too deeply, or holds itself: {error}.") from None
+    return _C.Config.parse(text)
 
 
 def compress(

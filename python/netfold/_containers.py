@@ -13,6 +13,8 @@ TensorMap = Callable[[torch.Tensor], torch.Tensor]
 WrapInputs = Callable[[Any, TensorMap], Any]
 Form = tuple[tuple[Any, ...], dict[str, Any]]
 
+_MAX_DEPTH = 100
+
 
 def to_form(example: Any) -> Form:
     """The positional and keyword arguments that an example stands for."""
@@ -82,6 +84,8 @@ def map_tensors(
         parts = _parts(item)
         if parts is None:
             return leaf(item, path)
+        if len(open_containers) >= _MAX_DEPTH:
+            raise _C.Error(f"[Network] an argument or a result nests more than {_MAX_DEPTH} deep.")
         open_containers.add(id(item))
         mapped = {key: walk(part, f"{path}.{key}") for key, part in parts.items()}
         open_containers.remove(id(item))

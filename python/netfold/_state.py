@@ -9,6 +9,7 @@ from torch import nn
 
 from netfold import _C
 
+_MAX_MODULES = 1_000_000
 _BOOKKEEPING = frozenset(vars(nn.Module())) - {
     "_parameters",
     "_buffers",
@@ -23,6 +24,11 @@ def modules_of(root: nn.Module) -> list[nn.Module]:
     for module in modules:
         if module._modules:
             modules += [child for child in module._modules.values() if child is not None]
+            if len(modules) > _MAX_MODULES:
+                raise _C.Error(
+                    f"[Network] the model has more than {_MAX_MODULES} modules. "
+                    "Does a module contain itself?"
+                )
     return modules
 
 

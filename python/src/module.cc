@@ -16,7 +16,8 @@ void raise_error(py::handle type, const Error& error) {
     return;
   } catch (const std::exception&) {  // Its text is in the message.
   }
-  py::set_error(type, error.what());
+  // A message may quote a file, or its name, in any encoding.
+  py::set_error(type, py::bytes(error.what()).attr("decode")("utf-8", "backslashreplace"));
 }
 
 /// Lets Ctrl-C stop long work in C++.

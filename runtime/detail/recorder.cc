@@ -1,7 +1,11 @@
+#include <netfold/graph/error.h>
 #include <netfold/runtime/detail/recorder.h>
 
 namespace netfold::detail {
 namespace {
+
+/// Loops fold only when the forward ends, so one that never does would take all memory.
+constexpr size_t kMaxCalls = 2'000'000;
 
 Value traced_value(const TensorInfo& info) {
   return info.call >= 0 ? Value{info.call, info.output} : info.origin.producer;
@@ -87,6 +91,12 @@ void Recorder::note_write(const at::Tensor& tensor) {
 
 void Recorder::begin(const Operator& op, const Call& call, const Arguments& arguments,
                      const c10::Stack& stack, const ScopeStack& levels, const ModuleTree& tree) {
+  if (trace_.calls.size() >= kMaxCalls) {
+    throw Error("Network", "a forward that is recorded may make at most " +
+                               std::to_string(kMaxCalls) +
+                               " operator calls. Give an example with fewer loop passes: a folded "
+                               "loop then runs for any number.");
+  }
   TracedCall& traced = trace_.calls.emplace_back();
   traced.key = call.key;
   traced.anchor = call.anchor;

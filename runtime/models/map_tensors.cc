@@ -1,3 +1,4 @@
+#include <netfold/graph/error.h>
 #include <netfold/runtime/models/map_tensors.h>
 
 namespace netfold::detail {
@@ -13,13 +14,21 @@ TensorMap tensor_copier() {
       };
 }
 
-c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
+namespace {
+
+constexpr int kMaxDepth = 100;
+
+c10::IValue map_at_depth(const c10::IValue& value, const TensorMap& map, int depth) {
+  if (depth > kMaxDepth) {
+    throw Error("Network", "an argument or a result nests more than " + std::to_string(kMaxDepth) +
+                               " deep. Does a container hold itself?");
+  }
   if (value.isTensor()) {
     return value.toTensor().defined() ? c10::IValue(map(value.toTensor())) : value;
   }
   bool changed = false;
   const auto mapped = [&](const c10::IValue& item) {
-    c10::IValue result = map_tensors(item, map);
+    c10::IValue result = map_at_depth(item, map, depth + 1);
     changed = changed || (result.isPtrType() && !result.isSameIdentity(item));
     return result;
   };
@@ -43,6 +52,12 @@ c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
     return changed ? c10::IValue(items) : value;
   }
   return value;
+}
+
+}  // namespace
+
+c10::IValue map_tensors(const c10::IValue& value, const TensorMap& map) {
+  return map_at_depth(value, map, 0);
 }
 
 }  // namespace netfold::detail

@@ -118,7 +118,7 @@ TEST_F(Frozen, RefusesOtherFiles) {
   expect_refusal("truncated");
   file.metadata["netfold.program"] = std::string(10000, '[');
   write_safetensors(path, file);
-  expect_refusal("nested too deeply");
+  expect_refusal("9 levels deep");
   file.metadata["netfold.program.version"] = "2";
   write_safetensors(path, file);
   expect_refusal("format version 2");

@@ -3,9 +3,11 @@
 #include <netfold/compression/checkpoint/detail/file.h>
 #include <netfold/graph/error.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <limits>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -21,6 +23,13 @@ Error cannot(std::string_view function, std::string_view verb, const fs::path& p
              std::string_view cause) {
   return {function, absl::StrCat("Cannot ", std::string(verb), " ", path.string(), ": ",
                                  std::string(cause), ".")};
+}
+
+/// Memory and swap together.
+uint64_t machine_memory() {
+  struct sysinfo info{};
+  return ::sysinfo(&info) == 0 ? (uint64_t{info.totalram} + info.totalswap) * info.mem_unit
+                               : std::numeric_limits<uint64_t>::max();
 }
 
 }  // namespace
@@ -39,6 +48,11 @@ InputFile::InputFile(fs::path path, std::string_view function)
     throw cannot(function_, "read", path_, "it is not a regular file");
   }
   size_ = status.st_size;
+  if (size_ > machine_memory()) {
+    ::close(descriptor_);
+    throw cannot(function_, "read", path_,
+                 absl::StrCat("its ", size_ >> 20, " MiB do not fit in this machine's memory"));
+  }
 }
 
 InputFile::~InputFile() { ::close(descriptor_); }

@@ -7,7 +7,8 @@
 
 namespace netfold::detail {
 
-/// A regular file, open for reading. Failures are Errors that name `function` and the path.
+/// A regular file that fits in memory, open for reading. Failures are Errors that name `function`
+/// and the path.
 class InputFile {
  public:
   InputFile(std::filesystem::path path, std::string_view function);

@@ -6,15 +6,18 @@ namespace netfold::detail::flat {
 
 Executor::Executor(FlatProgram program) : program_(std::move(program)), split_(program_) {
   const PlainExecution plain;
+  ValueMap<bool> constant(program_);
   for (const Value& value : program_.values) {
+    constant[static_cast<ValueId>(constants_.tensors.size())] = value.constant.defined();
     constants_.tensors.push_back(value.constant);
   }
   // What reads only constants, as the dequantizing of a float layer's weight does, runs once.
   for (Task& task : lower(program_)) {
-    const auto is_constant = [&](ValueId id) { return constants_[id].defined(); };
+    const auto is_constant = [&](ValueId id) -> bool { return constant[id]; };
     if (task.step->is_fixed() && task.subject->is_fixed() &&
         std::ranges::all_of(task.inputs, is_constant)) {
-      task.run(constants_);
+      std::ranges::for_each(task.step->results, [&](ValueId id) { constant[id] = true; });
+      constant_tasks_.push_back(std::move(task));
     } else {
       tasks_.push_back(std::move(task));
     }
@@ -28,7 +31,7 @@ Executor::Executor(FlatProgram program) : program_(std::move(program)), split_(p
     for (const auto* values :
          {&std::as_const(tasks_[index].inputs), &tasks_[index].step->results}) {
       for (const ValueId value : *values) {
-        if (!std::exchange(read_later[value], true) && !constants_[value].defined()) {
+        if (!std::exchange(read_later[value], true) && !constant[value]) {
           last_reads_[index].push_back(value);
         }
       }
@@ -38,6 +41,10 @@ Executor::Executor(FlatProgram program) : program_(std::move(program)), split_(p
 
 std::unique_ptr<Run> Executor::take_run() const {
   const std::scoped_lock lock(mutex_);
+  for (const Task& task : constant_tasks_) {
+    task.run(constants_);
+  }
+  constant_tasks_.clear();
   if (idle_.empty()) {
     return std::make_unique<Run>(Run{.tensors = constants_.tensors});
   }

@@ -33,10 +33,12 @@ class Executor {
   std::vector<Task> tasks_;
   /// For each task, the values that no later one reads.
   std::vector<std::vector<ValueId>> last_reads_;
-  /// The constants, and what was computed from them alone.
-  Run constants_;
 
   mutable std::mutex mutex_;
+  /// The constants, and from the first run on what is computed from them alone.
+  mutable Run constants_;
+  /// The tasks that compute those, until then. Loading a file thus runs none of its operators.
+  mutable std::vector<Task> constant_tasks_;
   mutable std::vector<std::unique_ptr<Run>> idle_;
 };
 
