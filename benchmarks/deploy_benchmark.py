@@ -1,125 +1,38 @@
 """Times deployed INT8 models beside ONNX Runtime and OpenVINO, and checks what they predict.
 
-  speed      Random weights. Milliseconds for float eager, `freeze`, netfold's ONNX file in ONNX
-             Runtime and in OpenVINO, and the output of ONNX Runtime's own quantizer; and sizes.
-  agreement  Pretrained models: how closely each runtime follows the simulation. Needs --data.
-  headline   Pretrained ResNet-50 with half its MACs pruned, shrunk, quantized and frozen. Needs
-             --data.
-
-Each runtime's threads spin for a while after a call, so the sides take turns in short bursts with a
-pause between them. Each time is a median.
+speed      Random weights. Milliseconds for float eager, `freeze`, netfold's ONNX file in ONNX
+           Runtime and in OpenVINO, and the output of ONNX Runtime's own quantizer; and sizes.
+agreement  Pretrained models: how closely each runtime follows the simulation. Needs --data.
+headline   Pretrained ResNet-50 with half its MACs pruned, shrunk, quantized and frozen. Needs
+           --data.
 """
 
 import argparse
-import importlib.util
+import functools
 import logging
-import os
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import onnxruntime
 import torch
-from onnxruntime import quantization
-from python_benchmark import WORKLOADS, Workload, images, vision_model
-from tasks import TASKS, Inputs, Task, batches, score
-from torch import nn
+from runtimes import Run, in_onnx_runtime, in_openvino, quantized_by_onnx_runtime
+from tasks import TASKS, Task, batches, score
+from timing import burst_medians
+from workloads import WORKLOADS, Workload, images, vision_model
 
 import netfold
 
-Run = Callable[..., torch.Tensor]
 INT8 = {"compression": {"algorithm": "quantization"}}
 MODELS = {
     "ResNet-50": Workload(lambda: vision_model("resnet50"), images),
     **{name: WORKLOADS[name] for name in ("MobileNetV2", "DistilBERT", "RegNetY-400MF")},
 }
-ROUNDS = 3
-PAUSE = 0.21
-
-
-def in_onnx_runtime(path: Path) -> Run:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    names = [each.name for each in session.get_inputs()]
-
-    def run(*inputs: torch.Tensor) -> torch.Tensor:
-        feed = {name: each.numpy() for name, each in zip(names, inputs, strict=True)}
-        return torch.from_numpy(session.run(None, feed)[0])
-
-    return run
-
-
-def in_openvino(path: Path, inputs: Inputs | None = None) -> dict[str, Run]:
-    """Nothing if it is not installed. With `inputs`, it is compiled for just their shapes, and may
-    use bfloat16 for what is not quantized."""
-    if importlib.util.find_spec("openvino") is None:
-        return {}
-    os.environ["CI"] = "true"  # Switches its telemetry off.
-    import openvino
-
-    core = openvino.Core()
-    model = core.read_model(path)
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": torch.get_num_threads()}
-    if inputs:
-        model.reshape({i: list(each.shape) for i, each in enumerate(inputs)})
-    else:
-        settings["INFERENCE_PRECISION_HINT"] = "f32"
-    request = core.compile_model(model, "CPU", settings).create_infer_request()
-
-    def run(*given: torch.Tensor) -> torch.Tensor:
-        arrays = [each.numpy() for each in given]
-        return torch.from_numpy(request.infer(arrays, share_inputs=True)[0])
-
-    return {"OpenVINO": run}
-
-
-class Samples(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, data: list[torch.Tensor]) -> None:
-        self.feeds = iter({"x": each.numpy()} for each in data)
-
-    def get_next(self) -> Any:
-        return next(self.feeds, None)
-
-
-def quantized_by_onnx_runtime(
-    model: nn.Module, data: list[torch.Tensor], folder: Path, transformer: bool = False
-) -> dict[str, Run]:
-    """From PyTorch's own export. It recommends dynamic quantization for transformers."""
-    plain, prepared = folder / "plain.onnx", folder / "prepared.onnx"
-    axes = {"x": {0: "batch"}}
-    torch.onnx.export(model, (data[0],), plain, input_names=["x"], dynamic_axes=axes, dynamo=False)
-    quantization.quant_pre_process(plain, prepared, skip_symbolic_shape=True)
-    quantization.quantize_static(
-        prepared,
-        folder / "static.onnx",
-        Samples(data),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-    )
-    runs = {"ORT's own": in_onnx_runtime(folder / "static.onnx")}
-    if transformer:
-        quantization.quantize_dynamic(prepared, folder / "dynamic.onnx", per_channel=True)
-        runs["ORT's dynamic"] = in_onnx_runtime(folder / "dynamic.onnx")
-    return runs
 
 
 def print_times(title: str, sides: dict[str, Run], x: torch.Tensor, seconds: float) -> None:
-    times: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(ROUNDS):
-        for name, run in sides.items():
-            time.sleep(PAUSE)
-            if not times[name] or min(times[name]) < seconds:
-                run(x)
-            end = time.perf_counter() + seconds / ROUNDS
-            while (start := time.perf_counter()) < end:
-                run(x)
-                times[name].append(time.perf_counter() - start)
-    medians = [f"{name} {1000 * statistics.median(each):.2f}" for name, each in times.items()]
+    times = burst_medians([functools.partial(run, x) for run in sides.values()], seconds)
+    medians = [f"{name} {1000 * each:.2f}" for name, each in zip(sides, times, strict=True)]
     print(f"{title}, batch {len(x)}, ms:", " | ".join(medians), flush=True)
 
 
@@ -201,8 +114,6 @@ def main() -> None:
         parser.error(f"{args.part} needs --data")
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
-    onnxruntime.set_default_logger_severity(3)
-    onnxruntime.disable_telemetry_events()
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         if args.part == "headline":

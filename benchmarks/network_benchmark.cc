@@ -1,11 +1,14 @@
 // Times tracing and quantization from C++, as multiples of the plain model's time. The two sides
 // alternate, and each figure is a median. An argument keeps the rows whose model name contains it.
+// wide_benchmark.py reads the rows, whose fields are separated by tabs.
 #include <benchmark/benchmark.h>
+#include <malloc.h>
 #include <netfold/netfold.h>
 #include <netfold/runtime/detail/dispatch_key.h>
 
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 
 #include "models.h"
 #include "models/resnet.h"
@@ -49,18 +52,39 @@ double seconds(const Job& job) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+double status_megabytes(const std::string& key) {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != key) {
+  }
+  double kilobytes = 0;
+  status >> kilobytes;
+  return kilobytes / 1024;
+}
+
+/// How far one run raises the resident memory at its peak.
+double megabytes(const Job& job) {
+  malloc_trim(0);
+  std::ofstream("/proc/self/clear_refs") << 5;
+  const double before = status_megabytes("VmRSS:");
+  job();
+  return std::max(status_megabytes("VmHWM:") - before, 0.0);
+}
+
 struct Timing {
   double plain;
   double ours;
+  double megabytes;
 };
 
 Timing alternate(const Job& plain, const Job& ours, size_t fewest_rounds = 7) {
-  constexpr double kBudget = 2;
+  constexpr double kBudget = 1.5;
   // With few rounds each is long, and needs no warming up.
-  if (fewest_rounds > 3) {
+  if (fewest_rounds > 1) {
     plain();
     ours();
   }
+  const double memory = megabytes(ours);
   std::vector<double> plain_times;
   std::vector<double> our_times;
   for (double spent = 0; spent < kBudget || our_times.size() < fewest_rounds;) {
@@ -72,12 +96,12 @@ Timing alternate(const Job& plain, const Job& ours, size_t fewest_rounds = 7) {
     std::ranges::sort(times);
     return times[times.size() / 2];
   };
-  return {median(plain_times), median(our_times)};
+  return {median(plain_times), median(our_times), memory};
 }
 
 void report(const std::string& model, const char* work, Timing timing) {
-  std::printf("%-14s %-28s %10.3f %10.3f %8.2f\n", model.c_str(), work, 1e3 * timing.plain,
-              1e3 * timing.ours, timing.ours / timing.plain);
+  std::printf("%-14s\t%-18s\t%10.3f\t%8.2f\t%6.0f\n", model.c_str(), work, 1e3 * timing.plain,
+              timing.ours / timing.plain, timing.megabytes);
   std::fflush(stdout);
 }
 
@@ -110,20 +134,18 @@ void measure(const std::string& name, const torch::Tensor& input, const torch::T
       model->eval();
       model(input);
     };
-    report(name, "wrap, against both modes",
-           alternate(both_modes, [&] { netfold::wrap(model, {input}); }));
+    report(name, "wrap", alternate(both_modes, [&] { netfold::wrap(model, {input}); }));
     const Job hundred = [&] { std::ranges::for_each(data, [&](const auto& x) { model(x); }); };
     const Job calibrate = [&] {
       net = netfold::wrap(model, {input});
       netfold::compress(net, config, data);
     };
-    report(name, "INT8 on 100 samples", alternate(hundred, calibrate, 3));
-    report(name, "simulated INT8 forward", alternate(plain, [&] { net(input); }));
+    report(name, "calibration", alternate(hundred, calibrate, 1));
+    report(name, "simulated forward", alternate(plain, [&] { net(input); }));
   }
   Model twin;
   net->train();
-  report(name, "INT8 training step",
-         alternate(training_step(twin, batch), training_step(net, batch)));
+  report(name, "training step", alternate(training_step(twin, batch), training_step(net, batch)));
 }
 
 void measure_chain(int64_t length) {
@@ -156,9 +178,12 @@ int main(int argc, char** argv) try {
   const std::string filter = argc > 1 ? argv[1] : "";
   const auto wanted = [&](std::string_view name) { return name.find(filter) != std::string::npos; };
   torch::manual_seed(0);
-  std::printf("%-14s %-28s %10s %10s %8s\n", "Model", "Work", "Plain ms", "netfold ms", "Ratio");
+  std::printf("%-14s\t%-18s\t%10s\t%8s\t%6s\n", "Model", "Work", "Plain ms", "Ratio", "MB");
   if (wanted("Loop")) {
     measure<Loop>("Loop", torch::randn({100, 1, 64}), torch::randn({100, 8, 64}));
+  }
+  if (wanted("10x steps")) {
+    measure<Loop>("10x steps", torch::randn({1000, 1, 64}), torch::randn({1000, 8, 64}));
   }
   if (wanted("ResNet-18")) {
     measure<examples::ResNet18>("ResNet-18", torch::randn({1, 3, 224, 224}),

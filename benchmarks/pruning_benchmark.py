@@ -7,7 +7,7 @@ import functools
 
 import torch
 import torchvision
-from queries_benchmark import Job, medians
+from timing import Job, warm_medians
 
 import netfold
 
@@ -24,7 +24,7 @@ def measure(title: str, params: dict[str, bool]) -> None:
     for batch, rounds in ((1, 31), (8, 7)):
         images = torch.randn(batch, 3, 224, 224)
         jobs: list[Job] = [functools.partial(each, images) for each in (model, net, shrunk)]
-        plain, masked, small = medians(jobs, rounds)
+        plain, masked, small = warm_medians(jobs, rounds)
         print(
             f"{title:<16}{batch:>6}{1 - shrunk.cost().macs / net.cost().macs:>9.1%}"
             f"{1e3 * plain:>10.1f}{masked / plain:>14.2f}{plain / small:>16.2f}"

@@ -103,8 +103,20 @@ def peer_options(model: nn.Module, widths: set[int], feed_forward_only: bool) ->
     return {"ignored_layers": ignored, "num_heads": heads, "pruning_ratio": ratio, **groups}
 
 
-def run_peer(case: Case, feed_forward_only: bool) -> Result:
+def prune_with_peer(
+    model: nn.Module, example: Any, forward_fn: Any, widths: set[int], feed_forward_only: bool
+) -> None:
     import torch_pruning
+
+    options = peer_options(model, widths, feed_forward_only)
+    importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
+    torch_pruning.pruner.BasePruner(
+        model, example, importance, round_to=8, forward_fn=forward_fn, **options
+    ).step()
+
+
+def run_peer(case: Case, feed_forward_only: bool) -> Result:
+    importlib.import_module("torch_pruning")  # Before the clock starts.
 
     def outputs(model: nn.Module, inputs: Any = case.example) -> list[torch.Tensor]:
         return list(tensors(model(**inputs)))
@@ -112,12 +124,9 @@ def run_peer(case: Case, feed_forward_only: bool) -> Result:
     model = copy.deepcopy(case.model)
     with torch.no_grad():
         shapes = [each.shape for each in outputs(model)]
-    options = peer_options(model, {shape[-1] for shape in shapes}, feed_forward_only)
-    importance = torch_pruning.importance.GroupMagnitudeImportance(p=2)
+    widths = {shape[-1] for shape in shapes}
     _, seconds = timed(
-        lambda: torch_pruning.pruner.BasePruner(
-            model, case.example, importance, round_to=8, forward_fn=outputs, **options
-        ).step()
+        lambda: prune_with_peer(model, case.example, outputs, widths, feed_forward_only)
     )
     if hasattr(model, "conv_proj"):  # As its README does for torchvision's ViT.
         model.hidden_dim = model.get_submodule("conv_proj").out_channels

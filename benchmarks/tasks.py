@@ -29,6 +29,7 @@ class Task:
     calibration: Inputs
     evaluation: Inputs
     labels: torch.Tensor
+    calibration_labels: torch.Tensor
     transformer: bool = False
 
     def logits(self, run: Callable[..., Any], limit: int | None = None) -> torch.Tensor:
@@ -91,7 +92,8 @@ def image_task(model: nn.Module, data: Path, mean: Any, std: Any, **more: bool) 
     rows = read_table(data / "images/labels.csv")
     calibration = [row for row in rows if row["path"].startswith("calibration/")]
     evaluation = [row for row in rows if row["path"].startswith("evaluation/")]
-    return Task(model.eval(), load(calibration), load(evaluation), labels_of(evaluation), **more)
+    labels = labels_of(evaluation), labels_of(calibration)
+    return Task(model.eval(), load(calibration), load(evaluation), *labels, **more)
 
 
 def timm_task(name: str, data: Path) -> Task:
@@ -126,7 +128,8 @@ def sst2_task(data: Path) -> Task:
         read_table(data / "sst2" / file, delimiter="\t", quoting=csv.QUOTE_NONE)
         for file in ("calibration.tsv", "dev.tsv")
     )
-    return Task(Logits(body).eval(), load(calibration), load(dev), labels_of(dev), transformer=True)
+    labels = labels_of(dev), labels_of(calibration)
+    return Task(Logits(body).eval(), load(calibration), load(dev), *labels, transformer=True)
 
 
 # Each takes the data folder, and downloads its model on first use.

@@ -49,8 +49,8 @@ void Variable::descend(const at::Tensor& gradient, double rate) {
 }
 
 RoundingLearner::RoundingLearner(const Quantizer& quantizer, const at::Tensor& weight)
-    : original_(in_fast_layout(weight.detach())),
-      side_(at::empty_like(original_, original_.options().dtype(at::kFloat))) {
+    : original_(weight.detach()),
+      side_(in_fast_layout(original_).to(at::kFloat, false, /*copy=*/true)) {
   const Grid grid = quantizer.grid();
   const auto along_axis = [&](const at::Tensor& values) {
     const int64_t rank = weight.dim();
@@ -59,17 +59,18 @@ RoundingLearner::RoundingLearner(const Quantizer& quantizer, const at::Tensor& w
   at::Tensor step = along_axis(quantizer.scale());
   step = grid.smoothing.defined() ? step.mul(grid.smoothing) : step;
   const at::Tensor zero = along_axis(quantizer.zero_point());
-  const at::Tensor level =
-      original_.to(at::kFloat).div(step).clamp(zero.neg().add(grid.low), zero.neg().add(grid.high));
+  const at::Tensor& level =
+      side_.value().div_(step).clamp_(zero.neg().add(grid.low), zero.neg().add(grid.high));
   const at::Tensor down = level.floor();
-  reach_ = level.ceil().sub_(down).mul_(step).div_(2);
-  middle_ = down.mul(step).add_(reach_);
   nearest_side_ = level.round().gt(down);
-  side_.value().copy_(level.sub(down).mul_(2).sub_(1));
+  reach_ = level.ceil().sub_(down).mul_(step).div_(2);
+  level.sub_(down).mul_(2).sub_(1);
+  middle_ = down.mul_(step).add_(reach_);
   refresh();
 }
 
 void RoundingLearner::refresh() {
+  soft_.reset();
   soft_ = middle_.addcmul(reach_, side_.value()).to(original_.scalar_type()).requires_grad_();
 }
 
@@ -89,8 +90,6 @@ void RoundingLearner::update(Moment moment) {
 
 at::Tensor RoundingLearner::shift() const {
   const at::Tensor up = side_.value().gt(0);
-  std::cerr << "undecided " << side_.value().abs().lt(0.9).to(at::kFloat).mean().item<float>()
-            << " flips " << up.ne(nearest_side_).to(at::kFloat).mean().item<float>() << "\n";
   return middle_.addcmul(reach_, up.mul(2).sub(1))
       .sub_(original_)
       .masked_fill_(up.eq(nearest_side_).logical_or_(reach_.eq(0)), 0)
