@@ -9,6 +9,7 @@
 #include <netfold/compression/sparsity/detail/const_sparsity.h>
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/rb_sparsity.h>
+#include <netfold/compression/weight_compression/detail/weight_compression.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/tracer.h>
 
@@ -59,6 +60,7 @@ std::vector<std::shared_ptr<AlgorithmBuilder>> make_builders(const Network& net,
     const auto make = section.choice<MakeBuilder>(
         "algorithm", nullptr,
         {{"quantization", &detail::make_quantization},
+         {"weight_compression", &detail::make_weight_compression},
          {"filter_pruning", &detail::make_filter_pruning},
          {"magnitude_sparsity", &detail::make_magnitude_sparsity},
          {"rb_sparsity", &detail::make_rb_sparsity},

@@ -4,6 +4,7 @@
 #include <netfold/compression/quantization/detail/bias_correction.h>
 #include <netfold/compression/strip.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/hooks/packed_hook.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 #include <set>
@@ -42,6 +43,10 @@ class Stripper {
         const NodeId node = graph_.at(point.address).id;
         const bool on_call = dynamic_cast<const CallHook*>(command.hook.get()) != nullptr;
         (on_call ? on_calls_[node] : on_ports_[{node, point.port}]).push_back(command.hook);
+        if (const auto packed = std::dynamic_pointer_cast<PackedHook>(command.hook)) {
+          on_ports_[{node, point.port}].push_back(make_hook(
+              [this, packed, node](const at::Tensor&) { return packed->unpacked(graph_[node]); }));
+        }
       }
     }
   }

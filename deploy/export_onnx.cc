@@ -37,7 +37,7 @@ void export_onnx(const Network& net, const Example& example, const std::filesyst
   detail::AtomicFile file(path, kFunction);
   const PlainExecution plain;
   FlatProgram program = capture(net, example, options.axes, kFunction).program;
-  simplify(program);
+  simplify(program, Packed::kKeep);
   std::optional<Builder> builder;
   OnnxModel model;
   try {

@@ -7,6 +7,7 @@
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/network_state.h>
 #include <netfold/runtime/hooks/forward_hook.h>
+#include <netfold/runtime/hooks/packed_hook.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold {
@@ -154,6 +155,12 @@ Network shrink_network(const Network& net, const ShrinkOptions& options) {
   const c10::InferenceMode trainable(false);
   const at::NoGradGuard no_grad;
   net.require_example("shrink");
+  for (const InsertionCommand& command : net.hooks().list()) {
+    if (dynamic_cast<const PackedHook*>(command.hook.get()) != nullptr) {
+      throw Error("shrink", "the weight of " + command.point.address +
+                                " is packed. Shrink first, and compress the weights after that.");
+    }
+  }
   Search search(net);
   Network shrunk = search.run();
   for (const MaskedGroup& group : search.masked) {

@@ -1,6 +1,7 @@
 #include <netfold/graph/detail/replay.h>
 #include <netfold/graph/error.h>
 #include <netfold/runtime/detail/frame.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <netfold/runtime/detail/tap.h>
 #include <netfold/runtime/suspend_tracing.h>
 #include <torch/csrc/autograd/graph_task.h>
@@ -245,6 +246,12 @@ void Frame::note_match(const Operator& op, const Call& call, const Match& match)
                       !(partial_ && call.at_root && call.anchor == 0);
   if (first) {
     name->second = describe_call(op);
+  }
+  if (call.anchor != 0 && !op.transparent && is_released(tree().weights()[last_weight_].tensor)) {
+    throw Error("Network", name->second + " was never recorded, so it reads \"" +
+                               tree().weights()[last_weight_].name +
+                               "\" in float, which has been released. Give this input to "
+                               "net.record before compress.");
   }
   if (first && listed) {
     unseen_.push_back(name->second);

@@ -3,6 +3,7 @@
 #include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
+#include <netfold/runtime/hooks/packed_hook.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold::detail {
@@ -62,6 +63,21 @@ void sort_for_running(std::vector<InsertionCommand>& commands) {
       std::swap(*sides[i], *sides[sides.size() - 1 - i]);
     }
   }
+}
+
+/// The points at which a hook would have no effect, because a PackedHook stands for the weight.
+absl::flat_hash_set<std::string> packed_points(const Snapshot& snapshot) {
+  absl::flat_hash_set<std::string> points;
+  for (const InsertionCommand& command : *snapshot.commands) {
+    if (dynamic_cast<const PackedHook*>(command.hook.get()) != nullptr) {
+      const Port& port = snapshot.paths->graph.at(command.point.address).ports[command.point.port];
+      points.insert(command.point.str());
+      if (port.weight != kNoWeight) {
+        points.insert(InsertionPoint::weight(snapshot.tree->weights()[port.weight].name).str());
+      }
+    }
+  }
+  return points;
 }
 
 void detach_all(std::span<const InsertionCommand> commands) {
@@ -246,10 +262,16 @@ void NetworkState::install_queued(const std::string& owner) {
     for (const InsertionCommand& command : commands) {
       names.emplace(command.point.str(), command.name);
     }
+    const absl::flat_hash_set<std::string> packed = packed_points(snapshot);
     for (InsertionCommand& command : queued) {
       command.point = snapshot.points().resolve(command.point, "commit");
       if (!command.hook) {
         throw Error("commit", "the hook for " + command.point.str() + " is null.");
+      }
+      if (!owner.empty() && packed.contains(command.point.str())) {
+        throw Error("commit",
+                    owner + " would have no effect at " + command.point.str() +
+                        ", since that weight is packed already. Compress the weights last.");
       }
       if (!command.name.empty()) {
         claim_name(names, command, "commit");

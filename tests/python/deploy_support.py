@@ -44,6 +44,8 @@ def onnx_runner(path):
     options.intra_op_num_threads = 1
     # Without VNNI, ONNX Runtime's fastest kernels saturate.
     options.add_session_config_entry("session.x64quantprecision", "1")
+    # By default it rounds the inputs of a product with packed weights to 8 bits.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
     def run(*args, **kwargs):

@@ -14,6 +14,8 @@
 #include <netfold/compression/sparsity/detail/magnitude_sparsity.h>
 #include <netfold/compression/sparsity/detail/mask.h>
 #include <netfold/compression/sparsity/detail/rb_sparsity.h>
+#include <netfold/compression/weight_compression/detail/packed_weight.h>
+#include <netfold/compression/weight_compression/detail/weight_compression.h>
 #include <netfold/graph/error.h>
 
 namespace netfold::detail {
@@ -42,6 +44,7 @@ std::shared_ptr<Hook> restore_hook(const std::string& type, const Restored& save
       {"learned_mask", &LearnedMask::restore},
       {"learned_rounding", &LearnedRounding::restore},
       {"mask", &Mask::restore},
+      {"packed_weight", &PackedWeight::restore},
       {"quantizer", &Quantizer::restore},
       {"bias_shift", &BiasShift::restore},
       {"bias_supply", &BiasSupply::restore},
@@ -61,6 +64,7 @@ std::shared_ptr<Algorithm> restore_algorithm(const std::string& type, const Rest
       {"knowledge_distillation", &restore_knowledge_distillation},
       {"magnitude_sparsity", &restore_magnitude_sparsity},
       {"rb_sparsity", &restore_rb_sparsity},
+      {"weight_compression", &restore_weight_compression},
   };
   return restorer(kAlgorithms, type)(saved, net);
 }

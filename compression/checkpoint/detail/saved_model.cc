@@ -4,6 +4,7 @@
 #include <netfold/compression/checkpoint/detail/saved_model.h>
 #include <netfold/compression/config/detail/json.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <netfold/runtime/models/resized_model.h>
 
 #include <set>
@@ -32,6 +33,21 @@ bool fits_in(const at::Tensor& smaller, const at::Tensor& larger) {
   return std::ranges::equal(smaller.sizes(), larger.sizes(), std::less_equal());
 }
 
+at::Tensor values_of(const Restored& weight, const TensorFile& file) {
+  const std::vector<std::string> keys = weight.strings("keys");
+  if (!keys.empty() && weight.has("released_shape")) {
+    const std::vector<int64_t> shape = weight.integers("released_shape", {.min = 1, .max = 1e9});
+    if (shape.size() != 2) {
+      weight.fail("released_shape", "is not that of a matrix");
+    }
+    return placeholder(shape, at::kFloat);
+  }
+  if (keys.empty() || !file.tensors.contains(keys.front())) {
+    weight.fail("keys", "names no tensor of the file");
+  }
+  return file.tensors.at(keys.front());
+}
+
 }  // namespace
 
 Fields saved_model(const Model& model, const ModuleTree& tree, bool shrunk, TensorFile& file) {
@@ -47,13 +63,17 @@ Fields saved_model(const Model& model, const ModuleTree& tree, bool shrunk, Tens
     if (stored && weight.tensor.is_meta()) {
       throw Error("save", in_quotes(weight.name) + " is on the meta device, so it has no values.");
     }
-    if (stored) {
+    const bool released = stored && is_released(weight.tensor);
+    if (stored && !released) {
       file.tensors[weight.keys.front()] = weight.tensor.detach();
     }
     weights.push_back({{"name", weight.name},
                        {"keys", weight.keys},
                        {"stored", stored},
                        {"transient", !is_state(weight, transient)}});
+    if (released) {
+      weights.back().add({"released_shape", weight.tensor.sizes().vec()});
+    }
   }
   return {{"guesses_scopes", model.guesses_scopes()},
           {"shrunk", shrunk},
@@ -87,12 +107,10 @@ SavedWeights::SavedWeights(const Restored& saved, const TensorFile& file,
     if (!weight.boolean("stored")) {
       continue;
     }
-    if (keys.empty() || !file.tensors.contains(keys.front())) {
-      weight.fail("keys", "names no tensor of the file");
-    }
+    const at::Tensor values = values_of(weight, file);
     const WeightId id = tree.find_weight(keys.front());
     if (weight.boolean("transient") &&
-        (id == kNoWeight || !fits_in(file.tensors.at(keys.front()), tree.weights()[id].tensor))) {
+        (id == kNoWeight || !fits_in(values, tree.weights()[id].tensor))) {
       continue;
     }
     if (id == kNoWeight) {
@@ -103,7 +121,7 @@ SavedWeights::SavedWeights(const Restored& saved, const TensorFile& file,
       refuse_model("it has one tensor for [", absl::StrJoin(keys, ", "), "], and this one for [",
                    absl::StrJoin(own, ", "), "]");
     }
-    pair(tree.weights()[id], file.tensors.at(keys.front()), saved.boolean("shrunk"));
+    pair(tree.weights()[id], values, saved.boolean("shrunk"));
     paired[id] = true;
   }
   const Keys transient = transient_keys(*model_);
@@ -126,6 +144,9 @@ void SavedWeights::resize(const ModuleTree& tree) {
     weights[weight.name] =
         values.to(own.device(), own.scalar_type(), false, true, own.suggest_memory_format())
             .requires_grad_(own.requires_grad());
+    if (is_released(values)) {
+      release(weights[weight.name]);
+    }
   };
   for (const auto& [own, values] : std::exchange(copies_, {})) {
     add(tree.weights()[tree.weight_of(own)], values);
@@ -150,8 +171,11 @@ void SavedWeights::pair(const WeightInfo& weight, const at::Tensor& values, bool
   if (own.dtype() != values.dtype() && !(own.is_floating_point() && values.is_floating_point())) {
     refuse_model(name, " has the type ", values.dtype(), " there and ", own.dtype(), " here");
   }
-  if (own.sizes() != values.sizes() || at::has_internal_overlap(own) != at::MemOverlap::Yes) {
+  if (own.sizes() != values.sizes() || is_released(values) ||
+      at::has_internal_overlap(own) != at::MemOverlap::Yes) {
     copies_.emplace_back(own, values);
+  } else if (is_released(own)) {
+    throw Error("load", "the model's " + name + " has been released. Load into a new model.");
   } else if (!own.equal(values.to(own.options()))) {
     throw Error("load", "the model's " + name + " is an expanded view, which cannot be written.");
   }
@@ -177,7 +201,11 @@ void SavedWeights::write() const {
   for (const auto& [own, values] : copies_) {
     const c10::InferenceMode mode(own.is_inference());
     const at::NoGradGuard no_grad;
-    own.copy_(values);
+    if (is_released(values)) {
+      release(own);
+    } else {
+      own.copy_(values);
+    }
   }
 }
 

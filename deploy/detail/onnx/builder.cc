@@ -1,6 +1,8 @@
+#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/scalar_tensor.h>
 #include <ATen/ops/tensor.h>
 #include <netfold/compression/capture/detail/interpreter.h>
+#include <netfold/compression/weight_compression/detail/packed_matrix.h>
 #include <netfold/deploy/detail/onnx/builder.h>
 
 namespace netfold::detail::flat {
@@ -23,6 +25,9 @@ int64_t onnx_type(at::ScalarType dtype) {
 }
 
 Builder::Builder(const FlatProgram& program) : program(program), wiring(program), names_(program) {
+  if (std::ranges::any_of(program.steps, [](const Step& step) { return step.is(kUnpack); })) {
+    model_.opset = kBlockedOpset;
+  }
   for (const auto& [name, value] : program.inputs) {
     model_.inputs.push_back(describe(names_[value] = unique(name), program[value]));
   }
@@ -45,7 +50,18 @@ Names Builder::add(const std::string& op, Names inputs, size_t outputs, OnnxAttr
     const int earlier = node_names_[address_]++;
     node.name = std::exchange(address_, "") + (earlier == 0 ? "" : absl::StrCat("#", earlier));
   }
+  if (model_.opset == kBlockedOpset) {
+    upgrade(node);
+  }
   return model_.nodes.emplace_back(std::move(node)).outputs;
+}
+
+void Builder::upgrade(OnnxNode& node) {
+  if (node.op.starts_with("Reduce") && node.attributes.contains("axes")) {
+    node.inputs.push_back(sizes(std::get<Integers>(node.attributes.extract("axes").mapped())));
+  } else if (node.op == "Split" && node.inputs.size() == 1) {
+    node.attributes["num_outputs"] = static_cast<int64_t>(node.outputs.size());
+  }
 }
 
 Name Builder::operator[](const Arg& tensor) {
@@ -91,6 +107,17 @@ Name Builder::own_constant(const at::Tensor& tensor) {
   return model_.weights
       .emplace_back(OnnxWeight{describe(fresh(), Value::of(dense)), bytes_of(dense)})
       .value.name;
+}
+
+Name Builder::int4_constant(const at::Tensor& values) {
+  constexpr int32_t kInt4 = 22;
+  const at::Tensor pairs =
+      at::constant_pad_nd(values.flatten().bitwise_and(15).to(at::kByte), {0, values.numel() % 2})
+          .view({-1, 2});
+  const Name name = own_constant(pairs.select(1, 0).add(pairs.select(1, 1), 16));
+  OnnxValue& described = model_.weights.back().value = describe(name, Value::of(values));
+  described.type = kInt4;
+  return name;
 }
 
 Name Builder::sizes(const Arg& list) {

@@ -27,6 +27,8 @@ class Builder {
   /// Equal small ones are stored once.
   Name constant(const at::Tensor& tensor);
   Name own_constant(const at::Tensor& tensor);
+  /// Int8 values from -8 to 7, stored two to a byte.
+  Name int4_constant(const at::Tensor& values);
   /// A vector of 64-bit integers, computed where they are dynamic.
   Name sizes(const Arg& list);
   /// The length of an axis, as such a vector.
@@ -55,8 +57,12 @@ class Builder {
 
   const FlatProgram& program;
   const Wiring wiring;
+  /// For converters that store a weight transposed, so that all its readers share that.
+  ValueMap<Name> transposed{program};
 
  private:
+  /// Converters write kOpset. This respells the nodes that kBlockedOpset has changed.
+  void upgrade(OnnxNode& node);
   Name fresh();
   Name unique(Name wanted);
   Name dynamic_size(const Size& size);

@@ -37,8 +37,8 @@ void Converters::convert(Builder& builder) const {
 const Converters& converters() {
   static const Converters all = [] {
     Converters table;
-    for (const auto add :
-         {add_arithmetic, add_layers, add_movement, add_sequence_layers, add_spatial}) {
+    for (const auto add : {add_arithmetic, add_layers, add_movement, add_packed_weights,
+                           add_sequence_layers, add_spatial}) {
       add(table);
     }
     return table;

@@ -49,6 +49,7 @@ const Converters& converters();
 void add_arithmetic(Converters& table);
 void add_layers(Converters& table);
 void add_movement(Converters& table);
+void add_packed_weights(Converters& table);
 void add_sequence_layers(Converters& table);
 void add_spatial(Converters& table);
 

@@ -1,7 +1,7 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/where.h>
 #include <netfold/compression/capture/detail/rounding.h>
-#include <netfold/deploy/detail/onnx/converters.h>
+#include <netfold/deploy/detail/onnx/packed_weights.h>
 
 #include <cfloat>
 
@@ -139,6 +139,9 @@ Name linear(const Conversion& call) {
   const Step& step = call.step;
   const Dimensions& shape = call.value(step["weight"]).shape;
   TORCH_CHECK(shape.size() == 2, "its weight is not a matrix");
+  if (const std::optional<Name> packed = packed_linear(call)) {
+    return *packed;
+  }
   const auto [weight, bias] = parameters(call);
   if (call.input().rank() == 2) {
     return onnx("Gemm", {call.self(), weight, bias}, {{"transB", 1}});

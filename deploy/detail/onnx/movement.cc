@@ -1,4 +1,4 @@
-#include <netfold/deploy/detail/onnx/converters.h>
+#include <netfold/deploy/detail/onnx/packed_weights.h>
 
 #include <numeric>
 
@@ -198,8 +198,10 @@ void add_movement(Converters& table) {
       "pad constant_pad_nd reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d "
       "replication_pad2d replication_pad3d",
       pad);
-  table.add("embedding",
-            [](const Conversion& call) { return gather(call, 0, call.step["indices"]); });
+  table.add("embedding", [](const Conversion& call) {
+    const std::optional<Name> packed = packed_embedding(call);
+    return packed ? *packed : gather(call, 0, call.step["indices"]);
+  });
   table.add("index_select", [](const Conversion& call) {
     const Name indices = call.onnx.reshape(call.onnx[call.step["index"]], {-1});
     return call.onnx("Gather", {call.self(), indices}, {{"axis", call.axis()}});

@@ -3,12 +3,12 @@
 
 namespace netfold::detail::flat {
 
-void simplify(FlatProgram& program) {
+void simplify(FlatProgram& program, Packed packed) {
   const PlainExecution plain;
   // Repeats are merged first, so that the passes of a loop share their work on weights.
   const auto settle = [&] {
     merge_repeats(program);
-    fold_constants(program);
+    fold_constants(program, packed);
   };
   drop_identities(program);
   settle();

@@ -4,9 +4,12 @@
 
 namespace netfold::detail::flat {
 
+/// What becomes of packed weights.
+enum class Packed : uint8_t { kKeep, kUnpack };
+
 /// Runs the passes below in a fitting order. Each keeps the program's results, but for the rounding
 /// of floats.
-void simplify(FlatProgram& program);
+void simplify(FlatProgram& program, Packed packed = Packed::kUnpack);
 
 // tidy.cc
 
@@ -15,7 +18,7 @@ void drop_identities(FlatProgram& program);
 /// Keeps one of equal constants, and one of steps that repeat each other.
 void merge_repeats(FlatProgram& program);
 /// Computes what depends on no input and no dynamic size. Quantized constants stay integers.
-void fold_constants(FlatProgram& program);
+void fold_constants(FlatProgram& program, Packed packed);
 
 // layers.cc
 

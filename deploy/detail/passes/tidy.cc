@@ -1,6 +1,7 @@
 #include <absl/hash/hash.h>
 #include <netfold/compression/capture/detail/interpreter.h>
 #include <netfold/compression/capture/detail/rounding.h>
+#include <netfold/compression/weight_compression/detail/packed_matrix.h>
 #include <netfold/deploy/detail/passes/passes.h>
 #include <netfold/deploy/detail/passes/rewrite.h>
 
@@ -103,14 +104,15 @@ void merge_repeats(FlatProgram& program) {
   });
 }
 
-void fold_constants(FlatProgram& program) {
+void fold_constants(FlatProgram& program, Packed packed) {
   const Wiring wiring(program);
   std::vector<bool> folded;
   const auto constant_of = [&](ValueId id) -> const at::Tensor& { return program[id].constant; };
   // A weight's intermediate forms are let go of at once, and not when the pass ends.
   ValueMap<size_t> folded_reads(program);
   for (const Step& step : program.steps) {
-    const bool fixed = !step.is(kDequantize) && step.is_fixed() &&
+    const bool stays = step.is(kDequantize) || (packed == Packed::kKeep && step.is(kUnpack));
+    const bool fixed = !stays && step.is_fixed() &&
                        std::ranges::all_of(step.inputs(), &at::Tensor::defined, constant_of);
     folded.push_back(fixed);
     if (!fixed) {
