@@ -6,9 +6,7 @@ endif()
 
 set(kernels ${PROJECT_SOURCE_DIR}/compression/quantization/kernels)
 add_library(netfold_cuda STATIC ${kernels}/detail/launch_on_cuda.cu)
-set_target_properties(netfold_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON)
-# CMake knows this standard for nvcc only from 3.25.2 on.
-target_compile_options(netfold_cuda PRIVATE -std=c++20)
+set_target_properties(netfold_cuda PROPERTIES CUDA_STANDARD 20 POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(netfold_cuda PRIVATE netfold_graph netfold::torch ${NETFOLD_C10_CUDA})
 target_link_libraries(netfold_compression PRIVATE $<BUILD_INTERFACE:netfold_cuda>)
 set_source_files_properties(${kernels}/cuda_kernels.cc PROPERTIES

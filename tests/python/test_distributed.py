@@ -127,6 +127,7 @@ def ranged(**keys):
 
 
 INT8 = algorithm("quantization")
+INT4 = algorithm("quantization", weights={"bits": 4})
 ADAPTED = {"batchnorm_adaptation": {}}
 TAYLOR = {"filter_importance": "taylor", "prune_first_conv": True, "all_weights": True}
 CASES = {
@@ -145,6 +146,8 @@ CASES = {
     "adaptation": (cnn, [algorithm("magnitude_sparsity", sparsity_init=0.5, initializer=ADAPTED)]),
     "adaptation on new paths": (branches, [algorithm("const_sparsity", initializer=ADAPTED)]),
     "taylor": (cnn, [algorithm("filter_pruning", TAYLOR), INT8]),
+    "reconstruction": (cnn, [{**INT4, "reconstruction": {"iterations": 8, "batch_size": 4}}]),
+    "a budget": (empty_first_shard, [{**INT4, "accuracy_aware": {"max_bytes": 1000}}]),
 }
 
 
@@ -163,6 +166,28 @@ def test_ranks_get_what_one_process_would(name):
     assert_same(first["state"], second["state"])
     # The ranks add their sums in another order.
     torch.testing.assert_close(first["state"], expected["state"], rtol=1e-6, atol=1e-9)
+
+
+def choose_precisions(rank):
+    net, shards = start(cnn)
+    x = shards[rank][0]
+    expected = net(x).detach()
+
+    def metric(net):
+        return rank - (net(x) - expected).abs().mean()
+
+    config = {"compression": {**INT4, "accuracy_aware": {"max_drop": 0.02}}}
+    controller = netfold.compress(
+        net, config, shards[rank], metric=metric, process_group=dist.group.WORLD
+    )
+    return outcome(net), controller.statistics()["quantization"].values, metric(net).item()
+
+
+def test_precisions_follow_the_mean_of_the_ranks_metrics():
+    first, second = on_ranks(choose_precisions)
+    assert first[0]["hooks"] == second[0]["hooks"] and first[1] == second[1]
+    assert_same(first[0]["state"], second[0]["state"])
+    assert first[1]["metric"] == pytest.approx((first[2] + second[2]) / 2)
 
 
 class Opaque:
