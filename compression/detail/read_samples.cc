@@ -1,7 +1,6 @@
 #include <netfold/compression/detail/read_samples.h>
-#include <netfold/compression/progress.h>
+#include <netfold/compression/distributed/detail/shard.h>
 #include <netfold/graph/error.h>
-#include <netfold/runtime/detail/dry_run.h>
 
 namespace netfold::detail {
 
@@ -10,25 +9,12 @@ void read_samples(const Data& data, int64_t samples, const std::string& title,
   if (!data) {
     throw Error("compress", "this configuration needs data to calibrate on.");
   }
-  Progress progress(title, samples);
-  int64_t seen = 0;
-  data.for_each([&](const Example& example) {
-    try {
-      visit(example, seen);
-    } catch (const Error&) {
-      throw;
-    } catch (const std::exception& error) {
-      rethrow_as_error("compress", absl::StrCat("the model failed on calibration sample ", seen),
-                       example, error);
-    }
-    seen += example.samples();
-    progress.set(seen);
-    return seen < samples;
-  });
+  const int64_t seen = Shard(data).read(
+      {samples, title, "calibration sample"},
+      [&](const Shard::Round& round) { visit(*round.example, round.first_sample); });
   if (seen == 0) {
     throw Error("compress", "the calibration data is empty.");
   }
-  progress.set(samples);
 }
 
 }  // namespace netfold::detail

@@ -145,7 +145,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("as_strided", &at::native::as_strided_tensorimpl);
   library.impl("view", &at::native::view);
   library.impl("_reshape_alias", &at::native::_reshape_alias);
-  for (const char* name : {"convolution", "convolution_backward", "native_layer_norm"}) {
+  for (const char* name :
+       {"convolution", "convolution_backward", "native_layer_norm", "mse_loss"}) {
     library.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_host>());
   }
 }
