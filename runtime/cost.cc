@@ -35,7 +35,8 @@ std::string CostReport::table(int depth) const {
   for (const std::string& path : module_order) {
     const Cost& cost = modules.at(path);
     const auto level = std::ranges::count(path, '.');
-    if (!path.empty() && level < depth && cost.macs + cost.pointwise_flops + cost.parameters > 0) {
+    const bool counts = cost.macs > 0 || cost.pointwise_flops > 0 || cost.parameters > 0;
+    if (!path.empty() && level < depth && counts) {
       add_row(std::string(2 * level, ' ') + path, cost);
     }
   }

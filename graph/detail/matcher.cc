@@ -135,7 +135,8 @@ void Matcher::note_detour(const Call& call, const Match& match) {
   noted.fixed = call.anchor != 0 || outside_model(call);
   noted.recorded_step = match.kind == MatchKind::kTransition;
   for (const CallInput& input : weighed_inputs(call)) {
-    noted.inputs.push_back({input.origin.producer, input.call, input.port});
+    const int32_t made_by = input.call < calls_ ? input.call : -1;
+    noted.inputs.push_back({input.origin.producer, made_by, input.port});
   }
   if (!paths_.comparators.empty()) {
     std::ranges::copy_if(

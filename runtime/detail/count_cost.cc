@@ -20,12 +20,22 @@ int bits_of(const std::string& dtype) {
   return found == widths.end() ? 32 : found->second;
 }
 
+// Counts are never negative. Those beyond the range of their type stop at its end.
+constexpr int64_t kMost = std::numeric_limits<int64_t>::max();
+
+void add(int64_t& sum, int64_t part) { sum += std::min(part, kMost - sum); }
+
+int64_t times(int64_t count, int64_t factor) {
+  return factor > 0 && count > kMost / factor ? kMost : count * factor;
+}
+
+int64_t rounded(double count) { return count < 0x1p63 ? std::llround(count) : kMost; }
+
 void add(Cost& sum, const Cost& part) {
-  sum.macs += part.macs;
-  sum.flops += part.flops;
-  sum.pointwise_flops += part.pointwise_flops;
-  sum.effective_macs += part.effective_macs;
-  sum.bit_operations += part.bit_operations;
+  for (int64_t Cost::* count : {&Cost::macs, &Cost::flops, &Cost::pointwise_flops,
+                                &Cost::effective_macs, &Cost::bit_operations}) {
+    add(sum.*count, part.*count);
+  }
   sum.uncounted.insert(sum.uncounted.end(), part.uncounted.begin(), part.uncounted.end());
 }
 
@@ -110,7 +120,7 @@ class Counter {
   }
 
   Cost node_cost(const Node& node) {
-    Cost cost{node.work.macs, 2 * node.work.macs, node.work.pointwise_flops};
+    Cost cost{node.work.macs, times(node.work.macs, 2), node.work.pointwise_flops};
     if (node.uncounted) {
       cost.uncounted.push_back(node.address);
     }
@@ -124,7 +134,7 @@ class Counter {
       const HookEffect effect = effect_at(node, index);
       const int bits = effect.bits.value_or(0);
       if (port.weight != kNoWeight && !is_transparent(node.metatype)) {
-        cost.parameters += tree_.weights()[port.weight].is_parameter ? std::llround(size) : 0;
+        add(cost.parameters, tree_.weights()[port.weight].is_parameter ? rounded(size) : 0);
         stored_bits_[port.weight] = std::max(stored_bits_[port.weight], bits);
       }
       if (port.channel_axis) {
@@ -137,10 +147,11 @@ class Counter {
     }
     const auto share = work_shares_.find(node.address);
     cost.effective_macs =
-        std::llround(static_cast<double>(cost.macs) * (weights == 0 ? 1 : kept / weights) *
-                     (share == work_shares_.end() ? 1 : share->second));
-    cost.bit_operations = cost.effective_macs * (weight_bits == 0 ? activation_bits : weight_bits) *
-                          (activation_bits == 0 ? weight_bits : activation_bits);
+        rounded(static_cast<double>(cost.macs) * (weights == 0 ? 1 : kept / weights) *
+                (share == work_shares_.end() ? 1 : share->second));
+    const int bit_products = (weight_bits == 0 ? activation_bits : weight_bits) *
+                             (activation_bits == 0 ? weight_bits : activation_bits);
+    cost.bit_operations = times(cost.effective_macs, bit_products);
     return cost;
   }
 

@@ -92,6 +92,9 @@ INSTANTIATE_TEST_SUITE_P(
             "reconstruction": {"iterations": 4, "cache": {"memory_mb": 0}}})",
         R"({"algorithm": "quantization", "weights": {"bits": 4},
             "accuracy_aware": {"max_bytes": 3500}})",
+        R"({"algorithm": "weight_compression"})",
+        R"({"algorithm": "weight_compression", "bits": 4, "group_size": 16, "method": "awq"})",
+        R"({"algorithm": "weight_compression", "bits": 3, "group_size": 16, "method": "gptq"})",
         R"({"algorithm": "magnitude_sparsity", "sparsity_init": 0.3},
            {"algorithm": "knowledge_distillation", "type": "softmax"})",
         R"({"algorithm": "magnitude_sparsity", "params": {"pattern": "2:4"}})",
@@ -115,7 +118,7 @@ TEST_P(OnDevice, CompressesTrainsAndSavesAsOnTheCpu) {
     }
   }
   expect_close(actual.net(actual.x), expected.net(expected.x));
-  expect_close(actual.model->hidden->weight.grad(), expected.model->hidden->weight.grad());
+  expect_close(actual.model->mix->weight.grad(), expected.model->mix->weight.grad());
   for (const auto& state : {actual.net->named_parameters(), actual.net->named_buffers()}) {
     for (const auto& entry : state) {
       EXPECT_EQ(entry->device(), kSimulated) << entry.key();

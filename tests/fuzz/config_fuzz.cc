@@ -4,6 +4,23 @@
 #include "fuzz/target.h"
 
 namespace netfold::fuzz {
+namespace {
+
+/// A valid configuration can ask for hours of work, and for files in any folder.
+bool asks_too_much(const ConfigSection& algorithm) {
+  for (const char* key : {"reconstruction", "accuracy_aware"}) {
+    if (algorithm.has_object(key) && algorithm.child(key).child("cache").has("directory")) {
+      return true;
+    }
+  }
+  if (!algorithm.has_object("reconstruction")) {
+    return algorithm.boolean("reconstruction", false);
+  }
+  const ConfigSection reconstruction = algorithm.child("reconstruction");
+  return reconstruction.has("resume_directory") || reconstruction.integer("iterations", 1000) > 8;
+}
+
+}  // namespace
 
 std::vector<std::string> seeds() {
   std::vector<std::string> texts = sample_configs();
@@ -15,6 +32,9 @@ std::vector<std::string> seeds() {
 
 void consume(std::string_view input) {
   const Config config = Config::parse(input);
+  if (std::ranges::any_of(config.algorithms(), asks_too_much)) {
+    return;
+  }
   auto net = sample_network();
   exercise(net, compress(net, config, std::vector{sample_input()}));
 }

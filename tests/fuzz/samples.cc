@@ -63,7 +63,11 @@ std::vector<std::string> sample_configs() {
           "sparsity_level_setting_mode": "local", "weight_importance": "abs"}})",
       R"({"algorithm": "filter_pruning", "params": {"pruning_flops_target": 0.1,
           "schedule": "baseline", "filter_importance": "L1", "prune_first_conv": true}},
-         {"algorithm": "const_sparsity"})"};
+         {"algorithm": "const_sparsity"})",
+      R"({"algorithm": "quantization", "reconstruction": {"iterations": 1, "batch_size": 2,
+          "num_samples": 2, "drop_probability": 0.5, "seed": 1, "cache": {"memory_mb": 1}}})",
+      R"({"algorithm": "quantization", "accuracy_aware": {"max_bytes": 1000, "bits": [4, 8],
+          "allow_float": true, "num_samples": 2}})"};
   std::vector<std::string> configs;
   for (const std::string& section : sections) {
     configs.push_back(R"({"compression": [)" + section + "]}");

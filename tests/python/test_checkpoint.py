@@ -252,6 +252,18 @@ def test_files_that_are_not_whole_or_not_ours(saved, path):
     assert_refused(small_cnn(), path.with_name("none"), "No such file")
 
 
+def test_a_folded_weight_whose_axis_is_damaged(path):
+    x = torch.randn(8, 3, 6, 6)
+    net = netfold.wrap(small_cnn().eval(), x)
+    netfold.fold_batch_norm(net)
+    netfold.save(net, path)
+    tensors, metadata = copy.deepcopy(read(path))
+    metadata["netfold.hooks"] = metadata["netfold.hooks"].replace('"axis":0', '"axis":9')
+    safetensors.torch.save_file(tensors, path, metadata)
+    with pytest.raises(netfold.Error, match="does not fit"):
+        netfold.load(small_cnn().eval(), path)[0](x)
+
+
 def leaves(value):
     items = value.items() if isinstance(value, dict) else enumerate(value)
     for key, item in items:

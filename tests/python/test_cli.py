@@ -211,6 +211,7 @@ BAD_DATA = {
     "ends inside its header": npy((1,))[:20],
     "holds 4 bytes of data, but its header needs 4398046511104": npy((2**40,), data=bytes(4)),
     "too large for any file": npy((2**40, 2**40)),
+    "has a shape too large": npy((0, 2**40, 2**40)),
     "invalid shape": npy((-1,)),
     'has the dtype "|O"': npy((1,), "|O"),
     "needs samples along its first dimension": npy((0, 3)),

@@ -147,6 +147,8 @@ CASES = {
     "adaptation on new paths": (branches, [algorithm("const_sparsity", initializer=ADAPTED)]),
     "taylor": (cnn, [algorithm("filter_pruning", TAYLOR), INT8]),
     "reconstruction": (cnn, [{**INT4, "reconstruction": {"iterations": 8, "batch_size": 4}}]),
+    "awq": (transformer, [algorithm("weight_compression", bits=4, group_size=8, method="awq")]),
+    "gptq": (transformer, [algorithm("weight_compression", bits=4, group_size=8, method="gptq")]),
     "a budget": (empty_first_shard, [{**INT4, "accuracy_aware": {"max_bytes": 1000}}]),
 }
 

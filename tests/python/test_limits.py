@@ -129,6 +129,19 @@ def test_addresses_that_a_small_checkpoint_repeats(path):
         netfold.load(TwoLayers(), path)
 
 
+def test_counts_and_shapes_that_overflow(path):
+    def change(text, key, value):
+        return re.sub(rf'"{key}":(\d+|\[[\d,]*\])', f'"{key}":{value}', text)
+
+    netfold.save(netfold.wrap(TwoLayers(), X), path)
+    rewrite(path, "netfold.graph", lambda text: change(text, "macs", 2**62))
+    cost = netfold.load(TwoLayers(), path)[0].cost()
+    assert cost.macs == cost.flops == cost.effective_macs == cost.bit_operations == 2**63 - 1
+    rewrite(path, "netfold.graph", lambda text: change(text, "shape", [2**40, 2**40]))
+    with refused("too large for any tensor"):
+        netfold.load(TwoLayers(), path)
+
+
 def test_loading_a_program_runs_none_of_its_steps(path):
     def add_huge_constant(text):
         program = json.loads(text)

@@ -1,5 +1,6 @@
 #include <netfold/compression/checkpoint/detail/saved_corrections.h>
 #include <netfold/compression/checkpoint/detail/saved_graph.h>
+#include <netfold/compression/checkpoint/detail/tensor_bytes.h>
 
 #include <bit>
 
@@ -188,8 +189,16 @@ class Reader {
     return position < 0 ? Scope() : scopes_[position];
   }
 
+  static Shape read_shape(const Restored& saved) {
+    Shape shape = saved.integers("shape", {.min = 0});
+    if (!tensor_bytes(shape, 1)) {
+      saved.fail("shape", "is too large for any tensor");
+    }
+    return shape;
+  }
+
   void read_spec(const Restored& saved, TensorSpec& spec) const {
-    spec.shape = saved.integers("shape", {.min = 0});
+    spec.shape = read_shape(saved);
     spec.dtype = saved.string("dtype");
     spec.weight = index(saved, "weight", weights_, kNoWeight);
     read_flags(saved, kSpecFlags, spec);
@@ -263,7 +272,7 @@ class Reader {
     return {producer.id,
             index(saved, "output", producer.outputs.size()),
             index(saved, "port", consumer.ports.size()),
-            saved.integers("shape", {.min = 0}),
+            read_shape(saved),
             saved.string("dtype"),
             saved.boolean("carried"),
             index(saved, "shared_depth", std::numeric_limits<int32_t>::max())};

@@ -5,16 +5,23 @@
 namespace netfold::detail {
 namespace {
 
+[[noreturn]] void refuse_operator() {
+  throw Error("Network", "a folded batch norm's hook lies on an operator that it does not fit.");
+}
+
 /// `values`, one for each channel, shaped to broadcast along `axis` of `tensor`.
 at::Tensor along(const at::Tensor& values, int64_t axis, const at::Tensor& tensor) {
+  if (axis >= tensor.dim()) {
+    refuse_operator();
+  }
   std::vector<int64_t> shape(tensor.dim(), 1);
-  shape.at(axis) = tensor.size(axis);
+  shape[axis] = tensor.size(axis);
   return values.to(tensor.scalar_type()).view(shape);
 }
 
 c10::IValue& argument_at(std::span<c10::IValue> arguments, size_t index) {
   if (index >= arguments.size()) {
-    throw Error("Network", "a folded batch norm's hook lies on an operator that it does not fit.");
+    refuse_operator();
   }
   return arguments[index];
 }
