@@ -15,9 +15,11 @@ int launches = 0;
 
 void launch_in_a_loop(const detail::ThreadJob& job, c10::Device /*device*/) {
   ++launches;
-  for (int64_t thread = job.count() - 1; thread >= 0; --thread) {
-    detail::one_thread::run(job, thread);
-  }
+  detail::one_thread::with_pack(job, [&]<class T, int kSize>(detail::one_thread::Pack<T, kSize>) {
+    for (int64_t thread = job.count() - 1; thread >= 0; --thread) {
+      detail::one_thread::run<T, kSize>(job, thread);
+    }
+  });
 }
 
 /// The output, and the gradients of the inputs that are defined.
@@ -58,14 +60,12 @@ class ThreadKernels : public testing::TestWithParam<at::DeviceType> {
     launches = 0;
     if (GetParam() == at::kCPU) {
       detail::set_launcher(at::kCPU, &launch_in_a_loop);
-    } else if (has_fused_cuda_kernels() && torch::cuda::is_available()) {
-      use_fused_cuda_kernels(true);
-    } else {
+    } else if (!has_fused_cuda_kernels() || !torch::cuda::is_available()) {
       GTEST_SKIP() << "needs a GPU, and a build with the CUDA kernels";
     }
   }
   void TearDown() override {
-    detail::set_launcher(GetParam(), nullptr);
+    detail::set_launcher(at::kCPU, nullptr);
     EXPECT_EQ(launches > 0, GetParam() == at::kCPU);
   }
 
@@ -97,6 +97,26 @@ TEST_P(ThreadKernels, SmoothTheOtherAxisOfAMatrix) {
   }
 }
 
+TEST_P(ThreadKernels, SmoothRowsUnderOneScale) {
+  torch::manual_seed(0);
+  for (const int64_t width : {2, 37, 768}) {
+    const at::Tensor factors = on_device(torch::rand({width}) + 0.5);
+    expect_like_reference(on_device(torch::randn({3, 5, width})), {0, 15, {}, 1, factors}, true);
+  }
+}
+
+TEST_P(ThreadKernels, TakeWholePacksOnlyAtAlignedAddresses) {
+  torch::manual_seed(0);
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16}) {
+    const at::Tensor values = on_device(torch::randn({6 * 64 + 1}).to(type));
+    for (const int64_t start : {0, 1}) {
+      const at::Tensor x = values.narrow(0, start, values.numel() - 1).view({6, 64});
+      expect_like_reference(x, {0, 15}, true);
+      expect_like_reference(x, {0, 15, 0, 1, on_device(torch::rand({64}) + 0.5)}, true);
+    }
+  }
+}
+
 TEST_P(ThreadKernels, RoundHalvesToEvenAndKeepNaN) {
   const at::Tensor x = torch::tensor({0.25F, 0.75F, 1.25F, -0.75F, INFINITY, -INFINITY, NAN});
   EXPECT_TRUE(fake_quantize(on_device(x), on_device(torch::tensor({0.5F})), {}, {-4, 3})
@@ -104,7 +124,9 @@ TEST_P(ThreadKernels, RoundHalvesToEvenAndKeepNaN) {
                   .allclose(torch::tensor({0.F, 1.F, 1.F, -1.F, 1.5F, -2.F, NAN}), 0, 0, true));
 }
 
-TEST(CudaKernels, AreOffUntilAskedForAndRefusedWhereMissing) {
+TEST(CudaKernels, AreOnWhereBuiltAndRefusedWhereMissing) {
+  EXPECT_EQ(detail::launcher_for(at::kCUDA) != nullptr, has_fused_cuda_kernels());
+  use_fused_cuda_kernels(false);
   EXPECT_EQ(detail::launcher_for(at::kCUDA), nullptr);
   if (has_fused_cuda_kernels()) {
     use_fused_cuda_kernels(true);
@@ -113,8 +135,6 @@ TEST(CudaKernels, AreOffUntilAskedForAndRefusedWhereMissing) {
     EXPECT_THAT([] { use_fused_cuda_kernels(true); },
                 testing::ThrowsMessage<Error>(testing::HasSubstr("nvcc")));
   }
-  use_fused_cuda_kernels(false);
-  EXPECT_EQ(detail::launcher_for(at::kCUDA), nullptr);
 }
 
 }  // namespace

@@ -123,8 +123,12 @@ def sequences():
 
 def gpt2():
     sizes = {"n_layer": 2, "n_embd": 16, "n_head": 2, "vocab_size": 40}
-    body = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0))
-    return Net(lambda self, *args: self.gpt(args[0], attention_mask=args[1]).logits, gpt=body).eval()
+    body = transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(**sizes, bos_token_id=0, eos_token_id=0)
+    )
+    return Net(
+        lambda self, *args: self.gpt(args[0], attention_mask=args[1]).logits, gpt=body
+    ).eval()
 
 
 def padded_tokens():
@@ -152,7 +156,9 @@ def test_the_last_block_run_alone_gives_what_the_whole_network_gives(name):
         return torch.cat([run(*call).flatten() for call in calls])
 
     with torch.no_grad():
-        assert blocks[-1].values["snr_db"] == pytest.approx(snr(outputs(net), outputs(model)), abs=0.01)
+        assert blocks[-1].values["snr_db"] == pytest.approx(
+            snr(outputs(net), outputs(model)), abs=0.01
+        )
     assert all(row.values["snr_db"] >= row.values["nearest_snr_db"] for row in blocks)
 
 
@@ -214,7 +220,11 @@ def test_an_interrupt_stops_it_and_changes_nothing():
 
 def test_masks_hold_when_they_grow():
     model, data = resnet(), images(32).split(4)
-    steps = {"schedule": "multistep", "multistep_steps": [1], "multistep_sparsity_levels": [0.2, 0.6]}
+    steps = {
+        "schedule": "multistep",
+        "multistep_steps": [1],
+        "multistep_sparsity_levels": [0.2, 0.6],
+    }
     net = netfold.wrap(model, data[0])
     config = [algorithm("magnitude_sparsity", steps), low_bits({"iterations": 30})]
     controller = netfold.compress(net, {"compression": config}, data)

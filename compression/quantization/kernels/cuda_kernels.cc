@@ -11,6 +11,8 @@ constexpr detail::Launcher kLauncher = &detail::launch_on_cuda;
 constexpr detail::Launcher kLauncher = nullptr;
 #endif
 
+const bool kOnAtFirst = (detail::set_launcher(at::kCUDA, kLauncher), true);
+
 }  // namespace
 
 bool has_fused_cuda_kernels() { return kLauncher != nullptr; }

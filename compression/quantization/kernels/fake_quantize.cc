@@ -71,9 +71,18 @@ at::Tensor smooth_as_channels(const at::Tensor& x, const at::Tensor& scale,
                        {grid.low, grid.high, -grid.smoothing.dim(), grid.unit});
 }
 
+bool is_plain_floats(const at::Tensor& tensor, at::Device device) {
+  return detail::is_fusable(tensor, device) && tensor.scalar_type() == at::kFloat &&
+         tensor.is_contiguous();
+}
+
 bool smooths_other_axis_of_matrix(const at::Tensor& x, const at::Tensor& smoothing, int64_t axis) {
-  return x.dim() == 2 && smoothing.dim() == axis + 1 && detail::is_fusable(smoothing, x.device()) &&
-         smoothing.scalar_type() == at::kFloat && smoothing.is_contiguous();
+  return x.dim() == 2 && smoothing.dim() == axis + 1 && is_plain_floats(smoothing, x.device());
+}
+
+bool smooths_rows(const at::Tensor& x, const at::Tensor& smoothing) {
+  return smoothing.dim() == 1 && smoothing.numel() > 1 && x.is_contiguous() &&
+         is_plain_floats(smoothing, x.device());
 }
 
 }  // namespace
@@ -82,11 +91,14 @@ at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at:
                          const Grid& grid) {
   const std::optional<int64_t> axis = detail::check_quantizer(x, scale, zero_point, grid);
   const bool smooths = grid.smoothing.defined();
-  if (smooths && !axis) return smooth_as_channels(x, scale, zero_point, grid);
   const at::Device device = x.device();
   const detail::Launcher launch = detail::launcher_for(device.type());
+  // Threads apply the factors themselves, which saves a dozen launches.
+  if (smooths && !axis && !(launch && smooths_rows(x, grid.smoothing))) {
+    return smooth_as_channels(x, scale, zero_point, grid);
+  }
   if ((!launch && !device.is_cpu()) ||
-      (smooths && !smooths_other_axis_of_matrix(x, grid.smoothing, *axis)) ||
+      (smooths && axis && !smooths_other_axis_of_matrix(x, grid.smoothing, *axis)) ||
       !suits_kernel(x, device) || !suits_kernel(scale, device) ||
       (zero_point.defined() && !suits_kernel(zero_point, device)) || x.numel() == 0 ||
       detail::operators_are_watched()) {

@@ -40,8 +40,8 @@ inline constexpr float kSmallestScale = std::numeric_limits<float>::min();
 /// which therefore must not be overwritten before it, and gives the same bits on any number of
 /// threads.
 ///
-/// float32, bfloat16 and float16 take one fused pass, computed in float32, on the CPU and after
-/// `use_fused_cuda_kernels` on CUDA. Everything else goes to `fake_quantize_reference`.
+/// float32, bfloat16 and float16 take one fused pass, computed in float32, on the CPU and, if
+/// `has_fused_cuda_kernels`, on CUDA. Everything else goes to `fake_quantize_reference`.
 at::Tensor fake_quantize(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& zero_point,
                          const Grid& grid);
 

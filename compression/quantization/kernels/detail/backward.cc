@@ -154,13 +154,15 @@ class FakeQuantizeBackward final : public torch::autograd::Node {
   }
 
   // Saved-tensor hooks may hand back another type or layout than they were given.
-  static bool can_fuse(const Inputs& inputs, at::Device device) {
+  bool can_fuse(const Inputs& inputs, at::Device device) const {
     const auto is_floats = [&](const at::Tensor& tensor) {
       return !tensor.defined() || (is_fusable(tensor, device) &&
                                    tensor.scalar_type() == at::kFloat && tensor.is_contiguous());
     };
+    const bool smooths_rows = grid_.smoothing.defined() && !grid_.axis;
     return is_fusable(inputs[kX], device) && inputs[kX].is_non_overlapping_and_dense() &&
-           is_floats(inputs[kScale]) && is_floats(inputs[kZeroPoint]);
+           (!smooths_rows || inputs[kX].is_contiguous()) && is_floats(inputs[kScale]) &&
+           is_floats(inputs[kZeroPoint]);
   }
 
   Inputs unpack() {

@@ -36,32 +36,41 @@ NETFOLD_INLINE float IfThenZeroElse(bool mask, float no) { return mask ? 0 : no;
 
 #include <netfold/compression/quantization/kernels/detail/arithmetic-inl.h>
 
-template <class T>
-NETFOLD_INLINE void run_on(const ThreadJob& job, int64_t thread) {
+/// Neighbouring elements that one instruction loads or stores.
+template <class T, int kSize>
+struct alignas(sizeof(T) * kSize) Pack {
+  T values[kSize];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+/// `thread` is below `job.count()`.
+template <class T, int kSize>
+NETFOLD_INLINE void run(const ThreadJob& job, int64_t thread) {
+  using Values = Pack<T, kSize>;
   const Index& shape = job.shape;
   const Index& threads = job.threads;
   const QuantizerView& quantizer = job.quantizer;
+  const int64_t packs = shape.inner / kSize;
   const int64_t channel = thread / threads.inner % shape.channel;
   const float scale = used_scale(quantizer.scale[channel], quantizer);
   const float zero_point = quantizer.zero_point ? quantizer.zero_point[channel] : 0;
   const float low = end_level(quantizer.low, zero_point, quantizer);
   const float high = end_level(quantizer.high, zero_point, quantizer);
-  const T* const x = static_cast<const T*>(job.x);
-  const T* const grad = static_cast<const T*>(job.grad);
-  T* const result = static_cast<T*>(job.result);
   float scale_grad = 0;
   float clipped = 0;
   for (int64_t outer = thread / (threads.inner * shape.channel); outer < shape.outer;
        outer += threads.outer) {
-    const int64_t row = (outer * shape.channel + channel) * shape.inner;
-    for (int64_t inner = thread % threads.inner; inner < shape.inner; inner += threads.inner) {
-      const float factor =
-          quantizer.smoothing ? quantizer.smoothing[shape.inner == 1 ? outer : inner] : 1;
-      const float value = x[row + inner];
-      const float made = grad ? differentiated(value, grad[row + inner], scale, factor, low, high,
-                                               scale_grad, clipped)
-                              : quantized(value, scale * factor, low, high);
-      if (result) result[row + inner] = made;
+    const int64_t row = (outer * shape.channel + channel) * packs;
+    for (int64_t pack = thread % threads.inner; pack < packs; pack += threads.inner) {
+      const Values x = static_cast<const Values*>(job.x)[row + pack];
+      Values made = job.grad ? static_cast<const Values*>(job.grad)[row + pack] : x;
+      for (int i = 0; i < kSize; ++i) {
+        const int64_t across = shape.inner == 1 ? outer : pack * kSize + i;
+        const float factor = quantizer.smoothing ? quantizer.smoothing[across] : 1;
+        made.values[i] = job.grad ? differentiated(x.values[i], made.values[i], scale, factor, low,
+                                                   high, scale_grad, clipped)
+                                  : quantized(x.values[i], scale * factor, low, high);
+      }
+      if (job.result) static_cast<Values*>(job.result)[row + pack] = made;
     }
   }
   if (job.partials) {
@@ -71,11 +80,16 @@ NETFOLD_INLINE void run_on(const ThreadJob& job, int64_t thread) {
   }
 }
 
-/// `thread` is below `job.count()`.
-NETFOLD_INLINE void run(const ThreadJob& job, int64_t thread) {
-  if (job.type == c10::ScalarType::Float) return run_on<float>(job, thread);
-  if (job.type == c10::ScalarType::BFloat16) return run_on<c10::BFloat16>(job, thread);
-  run_on<c10::Half>(job, thread);
+/// Calls `start` with a Pack of the kind that the job's threads take.
+template <class Start>
+void with_pack(const ThreadJob& job, Start start) {
+  const auto of = [&]<class T>(T) {
+    if (job.packed) return start(Pack<T, ThreadJob::kPackBytes / sizeof(T)>());
+    start(Pack<T, 1>());
+  };
+  if (job.type == c10::ScalarType::Float) return of(0.F);
+  if (job.type == c10::ScalarType::BFloat16) return of(c10::BFloat16());
+  of(c10::Half());
 }
 
 #undef NETFOLD_INLINE

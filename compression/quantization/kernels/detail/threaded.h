@@ -4,7 +4,8 @@
 #include <netfold/compression/quantization/kernels/detail/launch.h>
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
 
-// The fused passes on a device that has a Launcher. Their arguments are as fused.h says.
+// The fused passes on a device that has a Launcher. Their arguments are as fused.h says, except
+// that one scale may come with smoothing factors for the last dimension of a contiguous tensor.
 namespace netfold::detail {
 
 at::Tensor quantize_on_threads(Launcher launch, const at::Tensor& x, const at::Tensor& scale,
