@@ -130,9 +130,10 @@ void run_to_the_end(const py::object& function) {
   }
 }
 
+// PyPI's torch 2.11 does not export what the inline toTypeInferredIValue calls.
 c10::IValue to_ivalue(const py::handle& value) {
   return THPVariable_Check(value.ptr()) ? c10::IValue(THPVariable_Unpack(value.ptr()))
-                                        : torch::jit::toTypeInferredIValue(value);
+                                        : torch::jit::toIValue(value, c10::AnyType::get());
 }
 
 py::object to_form(const Example& plain) {
