@@ -165,6 +165,8 @@ def _run_onnx(path: Path, inputs: Tensors, names: list[str]) -> Tensors:
     for name in (computed & set(names)) - {output.name for output in model.graph.output}:
         model.graph.output.add().name = name
     options = onnxruntime.SessionOptions()
+    # Without VNNI, its fastest kernels saturate.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path",
         os.path.dirname(os.path.abspath(path)),

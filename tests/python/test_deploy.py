@@ -422,3 +422,15 @@ def test_damaged_programs_are_refused(damage, message, tmp_path):
     safetensors.torch.save_file(safetensors.torch.load_file(path), tmp_path / "bad", metadata)
     with pytest.raises(netfold.Error, match=f"holds no valid program.*{message}"):
         netfold.load_program(tmp_path / "bad")
+
+
+@pytest.mark.parametrize("bits", [2, 4])
+@torch.no_grad()
+def test_a_bias_stays_exact_at_few_bits(bits, tmp_path):
+    torch.manual_seed(0)
+    layers = (nn.Conv1d(4, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(48, 32), nn.ReLU())
+    x = torch.randn(16, 4, 8)
+    net = netfold.wrap(nn.Sequential(*layers, nn.Linear(32, 10)).eval(), x)
+    keys = {"weights": {"bits": bits}, "activations": {"bits": bits}}
+    netfold.compress(net, {"compression": {"algorithm": "quantization", **keys}}, [x])
+    assert snr(export(net, x, tmp_path / "model.onnx")(x)[0], net(x)) > 90

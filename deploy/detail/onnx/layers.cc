@@ -66,16 +66,28 @@ Name dequantize(const Conversion& call) {
               {call.self(), onnx[rounding.scale_id], onnx[rounding.zero_point_id]});
 }
 
-/// A layer's weight and bias. Runtimes fuse a quantized layer only if its bias is 32-bit integers
-/// on the scale of its sums.
-std::pair<Name, Name> parameters(const Conversion& call) {
+struct Parameters {
+  Name weight;
+  Name bias;
+  /// A bias that has to be added after the layer, along its second axis.
+  at::Tensor later_bias = {};
+
+  Name complete(const Conversion& call, const Name& product, int64_t rank) const {
+    return later_bias.defined()
+               ? call.onnx("Add", {product, call.onnx.constant(along(later_bias, 1, rank))})
+               : product;
+  }
+};
+
+/// Runtimes fuse a quantized layer only if its bias is 32-bit integers on the scale of its sums.
+Parameters parameters(const Conversion& call) {
   Builder& onnx = call.onnx;
   const FlatProgram& program = onnx.program;
   const Step* input = onnx.wiring.producer(call.step.input(), kDequantize);
   const Step* weight = onnx.wiring.producer(call.step["weight"].value(), kDequantize);
   const at::Tensor bias = program.constant(call.step["bias"]);
   const int64_t output_axis = call.step["transposed"] == Arg(true) ? 1 : 0;
-  std::pair names(onnx[call.step["weight"]], onnx[call.step["bias"]]);
+  Parameters names{onnx[call.step["weight"]], onnx[call.step["bias"]]};
   if (input == nullptr || weight == nullptr || !bias.defined() || !(*input)["axis"].none()) {
     return names;
   }
@@ -85,7 +97,16 @@ std::pair<Name, Name> parameters(const Conversion& call) {
       integers.size(output_axis) != bias.numel() || !bias.isfinite().all().item<bool>()) {
     return names;
   }
-  const at::Tensor input_scale = Rounding::of(program, *input).scale;
+  // With few levels that scale is so coarse that rounding the bias would change the results. ONNX
+  // Runtime would round a float one itself.
+  constexpr int64_t kFewestProducts = 1 << 13;
+  const Step* source = onnx.wiring.producer(input->input(), kQuantize);
+  const Rounding of_input = Rounding::of(program, source != nullptr ? *source : *input);
+  const int64_t weight_levels = integers.max().item<int64_t>() - integers.min().item<int64_t>();
+  if (weight_levels * (of_input.high - of_input.low) < kFewestProducts) {
+    return {names.weight, {}, bias};
+  }
+  const at::Tensor input_scale = of_input.scale;
   at::Tensor scale = rounding.scale;
   // A channel whose weights are next to nothing beside its bias takes a coarser scale, so that the
   // bias fits.
@@ -103,20 +124,20 @@ std::pair<Name, Name> parameters(const Conversion& call) {
                                    .mul(each(rounding.scale.div(scale)))
                                    .round()
                                    .add(each(zero_point));
-    names.first = dequantize_weight(onnx, onnx.constant(coarser.to(integers.scalar_type())),
-                                    integers.dim(), scale, zero_point, output_axis);
+    names.weight = dequantize_weight(onnx, onnx.constant(coarser.to(integers.scalar_type())),
+                                     integers.dim(), scale, zero_point, output_axis);
   }
   const at::Tensor sum_scale = scale.mul(input_scale);
-  names.second = onnx("DequantizeLinear",
-                      {onnx.constant(bias.to(at::kDouble).div(sum_scale).round().to(at::kInt)),
-                       onnx.constant(sum_scale)},
-                      axis_of(sum_scale.dim() == 0 ? std::nullopt : std::optional(0)));
+  names.bias = onnx("DequantizeLinear",
+                    {onnx.constant(bias.to(at::kDouble).div(sum_scale).round().to(at::kInt)),
+                     onnx.constant(sum_scale)},
+                    axis_of(sum_scale.dim() == 0 ? std::nullopt : std::optional(0)));
   return names;
 }
 
 Name convolution(const Conversion& call) {
   const Step& step = call.step;
-  const auto [weight, bias] = parameters(call);
+  const Parameters layer = parameters(call);
   const Integers padding = step["padding"].integers();
   Integers pads = padding;
   pads.insert(pads.end(), padding.begin(), padding.end());
@@ -131,7 +152,10 @@ Name convolution(const Conversion& call) {
   if (transposed) {
     attributes["output_padding"] = step["output_padding"].integers();
   }
-  return call.onnx(transposed ? "ConvTranspose" : "Conv", {call.self(), weight, bias}, attributes);
+  return layer.complete(call,
+                        call.onnx(transposed ? "ConvTranspose" : "Conv",
+                                  {call.self(), layer.weight, layer.bias}, attributes),
+                        call.result().rank());
 }
 
 Name linear(const Conversion& call) {
@@ -142,9 +166,12 @@ Name linear(const Conversion& call) {
   if (const std::optional<Name> packed = packed_linear(call)) {
     return *packed;
   }
-  const auto [weight, bias] = parameters(call);
+  const Parameters layer = parameters(call);
+  const auto multiply = [&](const Name& x) {
+    return layer.complete(call, onnx("Gemm", {x, layer.weight, layer.bias}, {{"transB", 1}}), 2);
+  };
   if (call.input().rank() == 2) {
-    return onnx("Gemm", {call.self(), weight, bias}, {{"transB", 1}});
+    return multiply(call.self());
   }
   // Gemm takes the bias and the weight as it is stored, but only a matrix for its input.
   Name rows = onnx.reshape(call.self(), {-1, shape[1]});
@@ -155,7 +182,7 @@ Name linear(const Conversion& call) {
     rows = onnx("DequantizeLinear",
                 {onnx("QuantizeLinear", {rows, scale, zero_point}), scale, zero_point});
   }
-  const Name product = onnx("Gemm", {rows, weight, bias}, {{"transB", 1}});
+  const Name product = multiply(rows);
   Dimensions result = call.result().shape;
   if (std::ranges::count(result, Size::unknown()) > 1) {
     const Name leading = onnx.slice(onnx("Shape", {call.self()}), 0, 0, -1);
