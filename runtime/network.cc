@@ -239,7 +239,10 @@ Controller Network::commit() {
     }
     draft.state_->install_queued(builder->name());
   }
-  state_->adopt(*draft.state_->snapshot(), Detach::kYes);
+  const auto next = draft.state_->snapshot();
+  detail::require_finished_where_packed(*next, state_->algorithms);
+  detail::require_finished_where_packed(*next, algorithms);
+  state_->adopt(*next, Detach::kYes);
   if (draft.examples().size() != examples().size()) {
     state_->examples = draft.examples();
     state_->announce_recording();

@@ -9,8 +9,9 @@ from netfold import _C
 from netfold._containers import Form, copy_example
 
 _CANNOT_TRAVEL = (
-    "[compress] an example has to be sent to the other ranks, but holds more than tensors, numbers, "
-    "strings and their containers. Allow its classes with torch.serialization.add_safe_globals."
+    "[compress] an example has to be sent to the other ranks, but holds more than tensors, "
+    "numbers, strings and their containers. Allow its classes with "
+    "torch.serialization.add_safe_globals."
 )
 
 

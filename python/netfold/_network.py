@@ -208,8 +208,11 @@ class Network(nn.Module):
         return self
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+        def keeping_released(tensor: torch.Tensor) -> torch.Tensor:
+            return fn(tensor[0, 0]).expand_as(tensor) if _C.is_released(tensor) else fn(tensor)
+
         self._states._apply(fn, recurse)
-        self.wrapped._apply(fn, recurse)
+        self.wrapped._apply(keeping_released, recurse)
         return self
 
     def state_dict(
@@ -230,6 +233,10 @@ class Network(nn.Module):
         unexpected: Any,
         errors: Any,
     ) -> None:
+        # A released weight has no memory to load into. Copying a tensor onto itself does nothing.
+        for name, weight in self.wrapped.named_parameters(remove_duplicate=False):
+            if _C.is_released(weight) and prefix + name in state:
+                state[prefix + name] = weight
         found: list[str] = []
         self.wrapped._load_from_state_dict(state, prefix, metadata, strict, missing, found, errors)
         unexpected.extend(key for key in found if not key.startswith(f"{prefix}{_HOOKS}."))

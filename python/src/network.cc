@@ -1,6 +1,6 @@
 #include <netfold/runtime/detail/frame.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <pybind11/stl/filesystem.h>
-#include <torch/csrc/Exceptions.h>
 
 #include "common.h"
 #include "process_group.h"
@@ -16,6 +16,23 @@ using Names = std::vector<std::string>;
 const PythonModel& model_of(const Network& net) {
   return static_cast<const PythonModel&>(*net.model());
 }
+
+/// torch's handler waits until the call has ended, which is too late for a warning that a filter
+/// turns into an error to stop it.
+class WarnAtOnce : public c10::WarningHandler {
+ public:
+  void process(const c10::Warning& warning) override {
+    const py::gil_scoped_acquire gil;
+    if (PyErr_WarnEx(PyExc_UserWarning, warning.msg().c_str(), 2) == 0) {
+      return;
+    }
+    // Others may come from a destructor.
+    if (warning.msg().starts_with("[compress]")) {
+      throw py::error_already_set();
+    }
+    PyErr_WriteUnraisable(nullptr);
+  }
+};
 
 /// Makes a method that takes a Python example out of one that takes an Example.
 template <typename Method>
@@ -154,16 +171,13 @@ void bind_network(py::module_& module) {
           const py::gil_scoped_acquire gil;
           return interruptible([&] { return measure().cast<double>(); });
         };
-        torch::PyWarningHandler warnings;
-        try {
-          const py::gil_scoped_release released;
-          return compress(net, config, data, measure.is_none() ? nullptr : metric, ranks);
-        } catch (...) {
-          warnings.set_in_exception();
-          throw;
-        }
+        WarnAtOnce warnings;
+        const c10::WarningUtils::WarningHandlerGuard guard(&warnings);
+        const py::gil_scoped_release released;
+        return compress(net, config, data, measure.is_none() ? nullptr : metric, ranks);
       });
 
+  module.def("is_released", &detail::is_released);
   module.def("make_example", [](const Config& config, at::Device device) {
     const Example example = make_example(config, device);
     std::vector<at::Tensor> args;

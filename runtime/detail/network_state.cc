@@ -3,7 +3,7 @@
 #include <netfold/runtime/detail/corrections.h>
 #include <netfold/runtime/detail/dry_run.h>
 #include <netfold/runtime/detail/network_state.h>
-#include <netfold/runtime/hooks/packed_hook.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold::detail {
@@ -63,21 +63,6 @@ void sort_for_running(std::vector<InsertionCommand>& commands) {
       std::swap(*sides[i], *sides[sides.size() - 1 - i]);
     }
   }
-}
-
-/// The points at which a hook would have no effect, because a PackedHook stands for the weight.
-absl::flat_hash_set<std::string> packed_points(const Snapshot& snapshot) {
-  absl::flat_hash_set<std::string> points;
-  for (const InsertionCommand& command : *snapshot.commands) {
-    if (dynamic_cast<const PackedHook*>(command.hook.get()) != nullptr) {
-      const Port& port = snapshot.paths->graph.at(command.point.address).ports[command.point.port];
-      points.insert(command.point.str());
-      if (port.weight != kNoWeight) {
-        points.insert(InsertionPoint::weight(snapshot.tree->weights()[port.weight].name).str());
-      }
-    }
-  }
-  return points;
 }
 
 void detach_all(std::span<const InsertionCommand> commands) {
@@ -176,6 +161,9 @@ void NetworkState::adopt(const Snapshot& next, Detach detach) {
   const SuspendTracing suspended;
   const std::scoped_lock lock(hooks_mutex_);
   const auto last = tracer->snapshot();
+  if (!is_fork_) {
+    require_still_packed(*last, next);
+  }
   const std::vector<InsertionCommand> added =
       is_fork_ ? std::vector<InsertionCommand>() : difference(*next.commands, *last->commands);
   size_t attached = 0;

@@ -117,6 +117,15 @@ def test_a_goal_out_of_reach_gives_the_nearest_and_says_so():
     assert_same(net(x), model(x))
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_warning_that_is_made_an_error_changes_nothing():
+    net = netfold.wrap(branches(), x := samples())
+    config = {"compression": algorithm("quantization", accuracy_aware={"max_bytes": 100})}
+    with pytest.raises(UserWarning, match="cannot meet max_bytes"):
+        netfold.compress(net, config, [x])
+    assert len(net.hooks) == 0
+
+
 def test_overflow_fix_still_holds_on_a_higher_rung():
     keys = {"overflow_fix": "enable"}
     _, statistics = choose(branches(), samples(), keys=keys, max_bytes=10**6, allow_float=False)

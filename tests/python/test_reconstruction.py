@@ -194,8 +194,15 @@ def test_it_resumes_by_block(tmp_path):
     assert_same(resumed.state_dict(), whole.state_dict())
 
     kept = [file.read_bytes() for file in files]
-    with pytest.raises(netfold.Error, match=r"block_0\.safetensors comes from other weights"):
-        compress(resnet(), data, config)
+    for arguments in (
+        (resnet(), data, config),
+        (model, [20 * each for each in data], config),
+        (model, data[::-1], config),
+        (model, data, {**config, "weights": {"bits": 3, "signed": False}}),
+        (model, data, {**config, "initializer": {"range": {"type": "mean_min_max"}}}),
+    ):
+        with pytest.raises(netfold.Error, match=r"block_0\.safetensors comes from other weights"):
+            compress(*arguments)
     assert [file.read_bytes() for file in files] == kept
 
 

@@ -300,6 +300,56 @@ def test_a_new_reader_of_a_released_weight_is_an_error():
         net(torch.randn(1, 64))
 
 
+def released():
+    net, _ = packed(mlp(), torch.randn(2, 80))
+    net.release_float_weights()
+    return net
+
+
+def test_the_hook_of_a_released_weight_cannot_be_removed():
+    net, x = released(), torch.randn(2, 80)
+    before, hook = net(x), net.hooks.list()[0]
+    with pytest.raises(netfold.Error, match=r'"0.weight" would be read in float'):
+        net.hooks.remove(hook.point, hook.name)
+    assert torch.equal(net(x), before)
+
+
+def test_a_released_network_loads_states_and_casts():
+    net, other, x = released(), released(), torch.randn(2, 80)
+    net.load_state_dict({key: each.clone() for key, each in other.state_dict().items()})
+    assert torch.equal(net(x), other(x))
+    assert snr(net.double()(x.double()), other(x)) > KERNEL_DB
+    assert net.wrapped[0].weight.untyped_storage().nbytes() == 8
+
+
+def test_only_a_finished_schedule_is_packed():
+    x, packing = torch.randn(2, 80), {"algorithm": "weight_compression"}
+    schedule = {"sparsity_target": 0.8, "sparsity_target_epoch": 2}
+    sparsity = {"algorithm": "magnitude_sparsity", "sparsity_init": 0.1, "params": schedule}
+    net = netfold.wrap(mlp(), x)
+    with pytest.raises(netfold.Error, match="magnitude_sparsity has not reached its target"):
+        netfold.compress(net, {"compression": [sparsity, packing]})
+    assert len(net.hooks) == 0
+    controller = netfold.compress(net, {"compression": sparsity})
+    for _ in range(3):
+        with pytest.raises(netfold.Error, match="has not reached its target"):
+            netfold.compress(net, {"compression": packing})
+        controller.scheduler.epoch_step()
+    netfold.compress(net, {"compression": packing})
+    net.release_float_weights()
+    controller.scheduler.epoch_step()
+    reported = controller.statistics()["magnitude_sparsity"].values["sparsity"]
+    weights = torch.cat([netfold.strip(net)[f"{layer}.weight"].flatten() for layer in (0, 2)])
+    assert reported == pytest.approx(0.8, abs=1e-3) == weights.eq(0).float().mean().item()
+
+
+def test_a_light_mask_on_an_embedding_survives():
+    model = nn.Embedding(100, 64)
+    mask = torch.rand(100, 64) < 0.02
+    model.weight.data[mask] = 0
+    assert not netfold.strip(packed(model, tokens(7))[0])["weight"][mask].any()
+
+
 @pytest.mark.parametrize("release", [False, True])
 @torch.no_grad()
 def test_checkpoints_and_copies(release, tmp_path):

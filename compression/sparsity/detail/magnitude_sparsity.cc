@@ -6,6 +6,7 @@
 #include <netfold/compression/sparsity/detail/scheduled_sparsity.h>
 #include <netfold/compression/sparsity/selection.h>
 #include <netfold/graph/error.h>
+#include <netfold/runtime/detail/released_weights.h>
 #include <netfold/runtime/suspend_tracing.h>
 
 namespace netfold::detail {
@@ -51,7 +52,7 @@ class MagnitudeSparsity : public ScheduledSparsity {
         model_(std::move(model)) {}
 
   using ScheduledSparsity::resume;
-  void start() { choose_masks(level(), false); }
+  void start() { choose_masks(current_weights(), level(), false); }
 
   AlgorithmStatistics statistics() const override {
     AlgorithmStatistics statistics = ScheduledSparsity::statistics();
@@ -69,14 +70,18 @@ class MagnitudeSparsity : public ScheduledSparsity {
 
  private:
   void follow(double level) override {
-    choose_masks(level, settings().schedule.updates_per_step());
+    const SuspendTracing suspended;
+    // Released weights are packed, which has fixed their masks.
+    if (const auto weights = current_weights(); std::ranges::none_of(weights, is_released)) {
+      choose_masks(weights, level, settings().schedule.updates_per_step());
+    }
   }
 
   /// A training step must not wait for an accelerator.
-  void choose_masks(double level, bool in_step) {
+  void choose_masks(const std::vector<at::Tensor>& weights, double level, bool in_step) {
     const SuspendTracing suspended;
     const at::NoGradGuard no_grad;
-    const std::vector<at::Tensor> weights = current_weights();
+
     const bool on_device = in_step && !weights[0].is_cpu();
     const auto select = on_device ? &magnitude_masks_on_device : &magnitude_masks;
     const auto select_pattern = on_device ? &two_of_four_mask_on_device : &two_of_four_mask;

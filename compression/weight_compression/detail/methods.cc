@@ -96,8 +96,11 @@ RoundingPlan plan_vocabulary(const at::Tensor& matrix) {
   const at::Tensor sample =
       matrix.slice(0, 0, matrix.size(0), groups_in(matrix.size(0), kSampledRows))
           .to(at::kCPU, at::kFloat);
-  // Offsets would fill in the zeros of a mask. A padding row is too few to count.
-  if (sample.count_nonzero().item<double>() < 0.95 * static_cast<double>(sample.numel())) {
+  // Offsets would fill in the zeros of a mask. A padding row and a few zeros by chance are no mask.
+  const at::Tensor zeros = sample.eq(0);
+  const at::Tensor share = zeros.to(at::kFloat).mean(1);
+  if (share.masked_fill(zeros.all(1), 0).mean().item<double>() > 1e-3 ||
+      share.mean().item<double>() > 0.05) {
     return {};
   }
   const at::Tensor offsets = sample.mean(0);

@@ -52,9 +52,13 @@ class Finder {
       }
     }
     if (found_.packed.empty()) {
+      const auto& left = found_.in_float;
       throw Error("compress",
                   "weight_compression finds no linear layer or embedding that it can pack outside "
-                  "the ignored scopes.");
+                  "the ignored scopes." +
+                      (left.empty() ? ""
+                                    : " " + left.back().name +
+                                          " stays in float: " + left.back().note + "."));
     }
     for (PackingTarget& target : found_.packed) {
       choose_format(target);

@@ -35,7 +35,7 @@ std::optional<BlockResult> FinishedBlocks::find(size_t block, const BlockResult&
   if (file.metadata[kFingerprint] != fingerprint_ ||
       !std::ranges::equal(file.tensors, like, alike)) {
     throw Error("compress", path_of(block).string() +
-                                " comes from other weights or settings. Empty the "
+                                " comes from other weights, data or settings. Empty the "
                                 "resume_directory, or name another.");
   }
   return std::move(file.tensors);

@@ -31,14 +31,23 @@ at::Tensor squared_error(const Tensors& outputs, std::span<const CachedTensor> t
 }
 
 size_t fingerprint_of(const Network& net, const Installation& installation,
-                      const ReconstructionOptions& options) {
+                      const ReconstructionOptions& options, const BlockRunner& runner) {
   std::string text = absl::StrCat(options.iterations, " ", options.batch_size, " ", options.samples,
                                   " ", options.drop_probability, " ", options.seed);
   size_t digest = 0;
   for (const Part& part : installation.parts) {
-    absl::StrAppend(&text, " ", part.name, " ", part.fitted.quantizer->bits());
-    for (const at::Tensor& weight : part.weights) {
-      digest = flat::digest(weight, digest);
+    const Quantizer& quantizer = *part.fitted.quantizer;
+    absl::StrAppend(&text, " ", part.name, " ", quantizer.grid().low, " ", quantizer.grid().high);
+    for (const auto& tensors : {quantizer.parameters(), quantizer.buffers(), part.weights}) {
+      for (const at::Tensor& tensor : tensors) {
+        digest = flat::digest(tensor, digest);
+      }
+    }
+  }
+  const BlockRunner::Stream data = runner.start();
+  for (const auto& batch : data.batches) {
+    for (const auto& [value, tensor] : batch) {
+      digest = flat::digest(tensor.get(), digest);
     }
   }
   const auto tree = net.modules();
@@ -56,7 +65,8 @@ class Reconstructor {
                 const ReconstructionOptions& options, const Data& data)
       : options_(options), runner_(capture(net, installation, data)) {
     if (!options.resume_directory.empty()) {
-      finished_.emplace(options.resume_directory, fingerprint_of(net, installation, options));
+      finished_.emplace(options.resume_directory,
+                        fingerprint_of(net, installation, options, runner_));
     }
   }
 
