@@ -66,6 +66,8 @@ def train(net, controller, steps):
 
 
 def resume(folder):
+    # As in the first process: the last bits of a gradient depend on the number of threads.
+    torch.set_num_threads(1)
     for name in RECIPES:
         result = train(*netfold.load(small_cnn(), f"{folder}/{name}"), range(5, 11))
         safetensors.torch.save_file(result, f"{folder}/{name}.result")

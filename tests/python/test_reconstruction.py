@@ -206,7 +206,7 @@ def test_it_resumes_by_block(tmp_path):
     assert [file.read_bytes() for file in files] == kept
 
 
-def test_an_interrupt_stops_it_and_changes_nothing():
+def test_an_interrupt_stops_it_and_changes_nothing(ctrl_c):
     model, batches = resnet(), images(8).split(4)
 
     class Data:

@@ -184,14 +184,6 @@ def test_wrap_and_compress_leave_everything_as_it_was():
     assert state_of(model, x) == before
 
 
-@pytest.fixture
-def ctrl_c():
-    """A process that was started in the background ignores the signal."""
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, handler)
-
-
 @pytest.mark.parametrize("at_call", [1, 2])
 @pytest.mark.parametrize("during", ["wrap", "compress"])
 def test_ctrl_c_leaves_everything_as_it_was(during, at_call, ctrl_c):
