@@ -176,7 +176,7 @@ void measure_chain(int64_t length) {
 
 int main(int argc, char** argv) try {
   const std::string filter = argc > 1 ? argv[1] : "";
-  const auto wanted = [&](std::string_view name) { return name.find(filter) != std::string::npos; };
+  const auto wanted = [&](std::string_view name) { return name.contains(filter); };
   torch::manual_seed(0);
   std::printf("%-14s\t%-18s\t%10s\t%8s\t%6s\n", "Model", "Work", "Plain ms", "Ratio", "MB");
   if (wanted("Loop")) {

@@ -91,5 +91,5 @@ int main(int argc, char** argv) {
                                   [&](int64_t round) { program(batch(round)); }),
                        stays_flat("wrap, compress, a forward, destroy", forwards / 100,
                                   [&](int64_t /*round*/) { compressed()(x).sum().backward(); })};
-  return std::ranges::count(flat, false) == 0 ? 0 : 1;
+  return std::ranges::contains(flat, false) ? 1 : 0;
 }

@@ -38,7 +38,7 @@ class Binder {
   }
 
   bool knows(const std::string& keyword) const {
-    return std::ranges::count(arguments_, keyword, &c10::Argument::name) > 0;
+    return std::ranges::contains(arguments_, keyword, &c10::Argument::name);
   }
 
   void require_all() const {

@@ -72,7 +72,7 @@ bool is_a(Metatype type, Metatype wanted) { return type == wanted || parent(type
 std::string_view to_string(Metatype type) { return kNames.at(static_cast<size_t>(type)); }
 
 std::optional<Metatype> find_metatype(std::string_view name) {
-  return std::ranges::count(kNames, name) > 0 ? std::optional(parse_metatype(name)) : std::nullopt;
+  return std::ranges::contains(kNames, name) ? std::optional(parse_metatype(name)) : std::nullopt;
 }
 
 Metatype parse_metatype(std::string_view name) {

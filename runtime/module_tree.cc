@@ -92,7 +92,7 @@ ModuleId ModuleTree::module_named(const std::string& name, std::string_view func
   if (const ModuleId found = find_module(name); found != kNoModule) {
     return found;
   }
-  const bool wants_scope = name.find('/') != std::string::npos;
+  const bool wants_scope = name.contains('/');
   std::vector<std::string> names;
   names.reserve(modules_.size());
   for (const ModuleInfo& module : modules_) {

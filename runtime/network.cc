@@ -25,7 +25,7 @@ void require_iteration_scopes(const Tracer& tracer) {
     for (const ModuleInfo& module : snapshot->tree->modules()) {
       classes.push_back(module.scope.class_name());
     }
-    const bool unannounced = snapshot->guesses_scopes && std::ranges::count(classes, name) > 0;
+    const bool unannounced = snapshot->guesses_scopes && std::ranges::contains(classes, name);
     throw Error("wrap",
                 "iteration_scopes entry \"" + name + "\" names no module that was called." +
                     (unannounced ? " A torch::nn module shows its calls only if its forward "
@@ -38,7 +38,7 @@ void require_iteration_scopes(const Tracer& tracer) {
 /// silence.
 void require_known_operators(const Pattern& pattern, const Graph& graph) {
   for (const std::string& name : pattern.operators()) {
-    if (std::ranges::find(graph.nodes(), name, &Node::op) != graph.nodes().end()) {
+    if (std::ranges::contains(graph.nodes(), name, &Node::op)) {
       continue;
     }
     std::vector<std::string> names;
@@ -46,7 +46,7 @@ void require_known_operators(const Pattern& pattern, const Graph& graph) {
       names.push_back(each.name.starts_with("aten::") ? each.name.substr(std::strlen("aten::"))
                                                       : each.name);
     }
-    if (std::ranges::find(names, name) == names.end()) {
+    if (!std::ranges::contains(names, name)) {
       throw Error("Pattern", "\"" + name + "\" is neither a metatype nor an operator." +
                                  nearest_names(name, std::move(names)));
     }

@@ -42,7 +42,11 @@ def fingerprint(source: Path) -> str:
         queue += set(includes(file)) - reached
         reached.update(queue)
     digest = hashlib.sha256()
-    for file in [ROOT / ".clang-tidy", ROOT / "tools/conda-packages.txt", *sorted(reached)]:
+    for file in [
+        ROOT / ".clang-tidy",
+        *sorted(ROOT.glob("tools/*-packages.txt")),
+        *sorted(reached),
+    ]:
         digest.update(file.read_bytes())
     return digest.hexdigest()
 
@@ -61,7 +65,7 @@ def tidy(files: list[Path], build: Path, stamps: Path, jobs: int) -> bool:
     headers = set(re.findall(r"-include-pch -Xclang (\S+)", " ".join(pending.values())))
     targets = [str(Path(header).relative_to(build)) for header in headers]
     if targets:
-        subprocess.check_call([ROOT / "dev", "build", *targets])
+        subprocess.check_call(["ninja", "-C", build, "-j", str(jobs), *targets])
     stamps.mkdir(parents=True, exist_ok=True)
 
     def check(source: Path) -> bool:

@@ -65,7 +65,7 @@ class HookIndex {
     if (part.node != nullptr) {
       for (int port = 0; std::cmp_less(port, part.node->ports.size()); ++port) {
         const WeightId weight = part.node->ports[port].weight;
-        const bool stored = std::ranges::count(part.node->edges, port, &Edge::port) == 0;
+        const bool stored = !std::ranges::contains(part.node->edges, port, &Edge::port);
         if (weight != kNoWeight && stored) {
           add(on_weights_, tree_->weights()[weight].name);
         }

@@ -116,7 +116,7 @@ void ConfigSection::allow(const Names& keys, const Names& more_keys) const {
   Names allowed = keys;
   allowed.insert(allowed.end(), more_keys.begin(), more_keys.end());
   for (const auto& [key, value] : *object_->as<Json::Object>()) {
-    if (std::ranges::find(allowed, key) == allowed.end()) {
+    if (!std::ranges::contains(allowed, key)) {
       throw Error(
           kFunction,
           absl::StrCat("Unknown key ", detail::in_quotes(path_of(key)), ".", nearest(key, allowed),

@@ -79,7 +79,7 @@ std::vector<Pair> find_pairs(const Graph& graph, const ScopeFilter& filter) {
         weight != layer.ports.end() &&
         weight->shape[weight->channel_axis.value_or(0)] == shape[1] &&
         (is_a(layer.metatype, Metatype::kConvolution)
-             ? weight->shape.size() == shape.size() && layer.op.find("::") == std::string::npos
+             ? weight->shape.size() == shape.size() && !layer.op.contains("::")
              : shape.size() == 2 && weight != layer.ports.begin() &&
                    (layer.op == "linear" ||
                     ((layer.op == "addmm" || layer.op == "matmul" || layer.op == "mm") &&

@@ -27,7 +27,7 @@ Roots search_roots(std::span<const Item> first, const Expand& expand) {
   Roots roots;
   absl::InlinedVector<Item, 16> queue(first.begin(), first.end());
   const auto add = [&](const Item& item) {
-    if (std::ranges::find(queue, item) == queue.end()) {
+    if (!std::ranges::contains(queue, item)) {
       queue.push_back(item);
     }
   };
@@ -46,7 +46,7 @@ NodeList twins_of(const Paths& paths, const DetourCall& call) {
     std::ranges::copy_if(
         nodes_near(named->second, call.previous), std::back_inserter(twins), [&](NodeId node) {
           return node != call.node && paths.identities[node].anchor == 0 &&
-                 !paths.graph[node].in_loop && std::ranges::count(call.other_shapes, node) == 0;
+                 !paths.graph[node].in_loop && !std::ranges::contains(call.other_shapes, node);
         });
   }
   return twins;

@@ -241,7 +241,7 @@ bool Matcher::due(NodeId node) const {
                               paths_.identities[previous_].closes_pass;
   return identity.marked &&
          ((identity.opens_pass && between_passes) ||
-          std::ranges::count(paths_.transitions[previous_ + 1], node, &Transition::target) > 0);
+          std::ranges::contains(paths_.transitions[previous_ + 1], node, &Transition::target));
 }
 
 Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
@@ -253,7 +253,7 @@ Matcher::Evidence Matcher::weigh(NodeId node, const Call& call) const {
     int score = port < recorded.size() ? weigh_port(input.origin, recorded[port]) : kNeutral;
     // A pass of a marked loop may be given anything.
     if (score < kSameSource &&
-        std::ranges::count(paths_.identities[node].entry_ports, input.port) > 0 && due(node)) {
+        std::ranges::contains(paths_.identities[node].entry_ports, input.port) && due(node)) {
       score = kSameSource;
     }
     const NodeId source = input.origin.source.node;
@@ -290,7 +290,7 @@ int Matcher::weigh_port(const Origin& seen, std::span<const Origin> recorded) co
         score = kSameSource;
       }
     } else if (seen.source.node == Value::kUnseen &&
-               std::ranges::count(unseen_[seen.source.output].lineage, known.source) > 0) {
+               std::ranges::contains(unseen_[seen.source.output].lineage, known.source)) {
       score = kRelated;
     } else if (!ran(known.source)) {
       const auto leads_there = [&](Value value) { return reaches(known.source, value, true); };

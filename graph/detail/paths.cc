@@ -227,7 +227,7 @@ class Merger {
     for (size_t i = 0; i < traced.inputs.size(); ++i) {
       const int32_t port = replay_.ports()[i];
       if (traced.inputs[i].producer.node < start->second &&
-          std::ranges::count(identity.entry_ports, port) == 0) {
+          !std::ranges::contains(identity.entry_ports, port)) {
         identity.entry_ports.push_back(port);
       }
     }

@@ -39,7 +39,7 @@ void Frame::enter_module(const void* handle, absl::FunctionRef<std::string()> cl
       const ModuleId canonical = tree().modules()[level.module].canonical;
       recorder_->modules().announced.insert(tree().modules()[canonical].scope.hash());
     }
-    if (std::ranges::count(tracer_->options().iteration_scopes, level.scope->class_name()) > 0) {
+    if (std::ranges::contains(tracer_->options().iteration_scopes, level.scope->class_name())) {
       recorder_->modules().iteration_classes.insert(level.scope->class_name());
       level.pass = recorder_->begin_pass(level.key());
     }

@@ -56,7 +56,7 @@ Operator make_operator(const c10::OperatorHandle& handle) {
     TensorArgument& tensor = op.tensors.emplace_back();
     tensor.index = index;
     tensor.written = argument.alias_info() != nullptr && argument.alias_info()->isWrite();
-    tensor.metadata_only = std::ranges::count(op.info->metadata_arguments, argument.name()) > 0;
+    tensor.metadata_only = std::ranges::contains(op.info->metadata_arguments, argument.name());
     tensor.weight_rank = Operator::kNotAWeightPort;
     const auto& operands = op.info->operands;
     const auto operand = std::ranges::find(operands, argument.name(), &Operand::argument);

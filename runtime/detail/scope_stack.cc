@@ -8,7 +8,7 @@ namespace {
 const Scope& owner(const ModuleTree& tree, const Level& level, WeightId weight, bool is_embedding) {
   const auto rank = [&](ModuleId module) {
     const Scope& scope = tree.modules()[module].scope;
-    const bool embeds = scope.class_name().find("Embedding") != std::string::npos;
+    const bool embeds = scope.class_name().contains("Embedding");
     return std::tuple(!level.scope->contains(scope), embeds != is_embedding, scope.depth());
   };
   return tree.modules()[std::ranges::min(tree.weights()[weight].owners, {}, rank)].scope;

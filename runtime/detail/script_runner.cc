@@ -117,7 +117,7 @@ class Instrumenter {
     }
     if (node.kind() == c10::prim::CallFunction) {
       jit::Function& function = *node.input(0)->type()->expectRef<c10::FunctionType>().function();
-      if (function.qualname().qualifiedName().find("torch.backends.mha.") != std::string::npos &&
+      if (function.qualname().qualifiedName().contains("torch.backends.mha.") &&
           function.name() == "get_fastpath_enabled") {
         return graph.insertConstant(
             false);  // So attention layers run the same operators in every mode.

@@ -15,7 +15,7 @@ UndoLog::UndoLog(const ModuleTree& tree) {
       views_.emplace_back(weight.tensor, weight.tensor.variable_data());
     }
     if (weight.tensor.defined() && !weight.tensor.is_meta() &&
-        std::ranges::count(devices, weight.tensor.device()) == 0) {
+        !std::ranges::contains(devices, weight.tensor.device())) {
       devices.push_back(weight.tensor.device());
     }
   }

@@ -136,8 +136,7 @@ std::string operator_name(const c10::FunctionSchema& schema) {
 
 void register_operator(const std::string& name, OperatorInfo info) {
   const bool in_place = name.ends_with('_') && !name.ends_with("__");
-  if (name.empty() || name.starts_with("aten::") || name.find('.') != std::string::npos ||
-      in_place) {
+  if (name.empty() || name.starts_with("aten::") || name.contains('.') || in_place) {
     throw Error("register_operator",
                 "\"" + name +
                     "\" is not a name that addresses use. Leave out \"aten::\", the overload and "

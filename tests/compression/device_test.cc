@@ -51,7 +51,8 @@ struct Compressed {
   void step() {
     controller.scheduler.step();
     net->zero_grad();
-    (net(x).square().mean() + controller.loss()).backward();
+    const Tensor error = net(x).square().mean();
+(error + controller.loss()).backward();
   }
 
   std::shared_ptr<Net> model;

@@ -29,7 +29,7 @@ void consume(std::string_view input) {
   const Graph graph({Node{0, address, lines[0], scope}});
   expect(graph.find(address) == &graph[0], "an address finds its node");
   expect(nlohmann::json::accept(graph.to_json()), "any name gives valid JSON");
-  expect(graph.to_dot().find('\0') == std::string::npos, "any name gives Graphviz text");
+  expect(!graph.to_dot().contains('\0'), "any name gives Graphviz text");
   expect(Selector(address).covers(graph[0]), "an address selects its node");
 
   static const Graph sample = sample_graph();

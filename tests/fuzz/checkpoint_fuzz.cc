@@ -34,7 +34,7 @@ const std::vector<TensorFile>& checkpoints() {
       }
       compress(net, Config::parse(config), std::vector{sample_input()});
       add(net);
-      if (config.find("pruning_init") != std::string::npos) {
+      if (config.contains("pruning_init")) {
         add(shrink(net));
       }
     }

@@ -18,7 +18,7 @@ const std::vector<TensorFile>& programs() {
   static const std::vector<TensorFile> files = [] {
     std::vector<TensorFile> made;
     for (const std::string& config : sample_configs()) {
-      if (made.size() == 1 || config.find("quantization") != std::string::npos) {
+      if (made.size() == 1 || config.contains("quantization")) {
         auto net = sample_network();
         compress(net, Config::parse(config), std::vector{sample_input()});
         freeze(net, sample_input()).save(scratch_file());

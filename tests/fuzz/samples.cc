@@ -78,14 +78,15 @@ std::vector<std::string> sample_configs() {
 void exercise(const ModuleNetwork<Sample>& net, const Controller& controller) {
   for (const bool training : {false, true}) {
     net->train(training);
-    const Tensor loss = net(sample_input()).sum() + controller.loss();
+    const Tensor error = net(sample_input()).sum();
+const Tensor loss = error + controller.loss();
     if (training && loss.requires_grad()) {
       loss.backward();
     }
     controller.scheduler.epoch_step();
     controller.scheduler.step();
   }
-  c10::str(controller.statistics(), net.cost());
+  std::ignore = c10::str(controller.statistics(), net.cost());
   net.compressed_graph();
 }
 

@@ -227,8 +227,8 @@ std::string hooks_are_right_or_reported(const Program& program, uint32_t seed) {
       const bool fires = matches[call].node == own[hooked];
       reported = reported || (fires && matches[call].displaced >= 0);
       // Two calls that never run together may as well be one statement.
-      const bool stands_in = std::ranges::count(run.statements, statement) == 0 &&
-                             std::ranges::count(recorded.statements, run.statements[call]) == 0;
+      const bool stands_in = !std::ranges::contains(run.statements, statement) &&
+                             !std::ranges::contains(recorded.statements, run.statements[call]);
       right = right && (stands_in || fires == (run.statements[call] == statement));
     }
     if (!right && !reported) {

@@ -1,5 +1,5 @@
 # A user's project. It takes netfold from NETFOLD_SOURCE if that is set, and otherwise as installed.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(netfold_user LANGUAGES CXX)
 
 if(NETFOLD_SOURCE)

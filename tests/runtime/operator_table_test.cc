@@ -26,7 +26,7 @@ at::Tensor indices(const Ints& sizes) { return at::zeros(sizes, at::kLong); }
 
 /// `name` is "add.Tensor" for an ATen operator, and has its namespace for any other.
 c10::OperatorHandle find(const std::string& name) {
-  const std::string full = name.find("::") == std::string::npos ? "aten::" + name : name;
+  const std::string full = name.contains("::") ? name : "aten::" + name;
   const size_t dot = full.find('.');
   const std::string overload = dot == std::string::npos ? "" : full.substr(dot + 1);
   return c10::Dispatcher::singleton().findSchemaOrThrow(full.substr(0, dot).c_str(),

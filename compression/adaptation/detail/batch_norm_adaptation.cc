@@ -62,7 +62,7 @@ std::multimap<Buffers, std::string> find_norms(const Network& net) {
   for (const Node& node : graph.nodes()) {
     const auto is_stored = [&](int port) {
       return std::cmp_less(port, node.ports.size()) && node.ports[port].weight != kNoWeight &&
-             std::ranges::count(node.edges, port, &Edge::port) == 0;
+             !std::ranges::contains(node.edges, port, &Edge::port);
     };
     if (node.metatype == Metatype::kBatchNorm && node.runs_in_eval && is_stored(kMeanPort) &&
         is_stored(kVariancePort) && !folded.contains(node.address)) {

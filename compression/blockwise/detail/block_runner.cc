@@ -106,7 +106,7 @@ void BlockRunner::observe(const Stream& stream, size_t batch, std::span<Hook* co
                           StandIn stand_in) const {
   std::vector<ValueId> wanted;
   for (const flat::Step* step : state_->program_of(batch).part(stream.block).hooks) {
-    if (std::ranges::count(hooks, state_->open[step->args[1].integer()].get()) != 0) {
+    if (std::ranges::contains(hooks, state_->open[step->args[1].integer()].get())) {
       wanted.push_back(step->result());
     }
   }

@@ -46,7 +46,7 @@ std::shared_ptr<Hook> Decoder::hook(int64_t index) {
     --depth_;
     const std::vector<std::string> frozen = saved.strings("frozen");
     for (const auto& parameter : hooks_[index]->named_parameters()) {
-      parameter->requires_grad_(std::ranges::count(frozen, parameter.key()) == 0);
+      parameter->requires_grad_(!std::ranges::contains(frozen, parameter.key()));
     }
   }
   return hooks_[index];

@@ -26,7 +26,7 @@ std::optional<Fields> describe(const c10::IValue& value, double& spent) {
   if (value.isTensor()) {
     const at::Tensor& tensor = value.toTensor();
     if (tensor.is_nested() || tensor.layout() != at::kStrided ||
-        std::ranges::count(kDtypes, tensor.scalar_type()) == 0) {
+        !std::ranges::contains(kDtypes, tensor.scalar_type())) {
       return std::nullopt;
     }
     spent += cost_of(tensor.sizes());

@@ -21,7 +21,7 @@ inline std::optional<uint64_t> tensor_bytes(std::span<const int64_t> shape, uint
       return std::nullopt;
     }
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : bytes;
+  return std::ranges::contains(shape, 0) ? 0 : bytes;
 }
 
 }  // namespace netfold::detail

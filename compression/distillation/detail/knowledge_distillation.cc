@@ -36,7 +36,7 @@ class Builder : public AlgorithmBuilder {
     const std::vector<std::string> transient = draft.model()->transient_weights();
     Weights weights;
     for (const WeightInfo& weight : tree->weights()) {
-      if (weight.tensor.defined() && std::ranges::count(transient, weight.name) == 0) {
+      if (weight.tensor.defined() && !std::ranges::contains(transient, weight.name)) {
         weights.emplace(weight.name, weight.tensor.detach().clone());
       }
     }

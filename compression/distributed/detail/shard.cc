@@ -11,7 +11,7 @@ Shard::Shard(Data data) : data_(std::move(data)), ranks_(std::make_shared<Ranks>
 Shard::Shard(Data data, std::shared_ptr<Ranks> ranks)
     : data_(std::move(data)), ranks_(std::move(ranks)) {
   const std::vector<int> given = ranks_->gather("whether it has data", data_ ? 1 : 0);
-  if (!data_ && std::ranges::count(given, 1) > 0) {
+  if (!data_ && std::ranges::contains(given, 1)) {
     data_ = Data(std::vector<Example>());
   }
 }

@@ -120,7 +120,7 @@ ChannelMap restore_map(const Restored& saved, const Graph& graph) {
       }
     }
   }
-  if (std::ranges::count(made, false) > 0) {
+  if (std::ranges::contains(made, false)) {
     saved.fail("layers", "do not make all the channels");
   }
   for (const Restored& balance : saved.children("balances")) {

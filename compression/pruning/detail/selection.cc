@@ -192,7 +192,7 @@ class MovePlanner {
       }
       stops.push_back(width % kChannelMultiple == 0);
     }
-    if (std::ssize(widest) < kRoundedWidth || std::ranges::count(stops, true) == 0) {
+    if (std::ssize(widest) < kRoundedWidth || !std::ranges::contains(stops, true)) {
       stops.assign(stops.size(), true);
     }
     return stops;

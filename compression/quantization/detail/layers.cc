@@ -21,7 +21,7 @@ std::optional<PortId> added_bias(const Graph& graph, const Node& product) {
 std::optional<Layer> layer_of(const Graph& graph, const Node& node) {
   const bool is_convolution = is_a(node.metatype, Metatype::kConvolution) &&
                               node.metatype != Metatype::kTransposedConvolution &&
-                              node.op.find("::") == std::string::npos;
+                              !node.op.contains("::");
   const bool is_product = node.op == "mm" || node.op == "matmul";
   const bool is_addmm = node.op == "addmm";
   if (!is_convolution && !is_product && !is_addmm && node.op != "linear") {
@@ -41,7 +41,7 @@ std::optional<Layer> layer_of(const Graph& graph, const Node& node) {
               is_convolution};
   if (is_product) {
     layer.bias = added_bias(graph, node);
-  } else if (node.op.find("cudnn") == std::string::npos) {
+  } else if (!node.op.contains("cudnn")) {
     layer.bias = {node.id, is_addmm ? 0 : 2};
   }
   return layer;

@@ -112,7 +112,7 @@ void WeightObserver::merge(Ranks& ranks) {
   std::vector<at::Tensor> merged;
   for (auto from = all.begin(); from != all.end(); ++from) {
     for (const uint64_t digest : *from) {
-      const auto has_it = [&](const auto& list) { return std::ranges::count(list, digest) > 0; };
+      const auto has_it = [&](const auto& list) { return std::ranges::contains(list, digest); };
       if (std::any_of(all.begin(), from, has_it)) {
         continue;
       }

@@ -1,5 +1,4 @@
 #include <absl/container/flat_hash_map.h>
-#include <absl/strings/match.h>
 #include <netfold/compression/quantization/detail/placement.h>
 #include <netfold/compression/quantization/detail/recipe.h>
 #include <netfold/graph/detail/call_classes.h>
@@ -26,8 +25,8 @@ bool keeps_integers(const Node& node, int32_t port) {
   if (is_elementwise(type) || type == Metatype::kConcatenate) {
     return true;
   }
-  const bool pads_or_shuffles = type == Metatype::kMove && (absl::StrContains(node.op, "pad") ||
-                                                            absl::StrContains(node.op, "shuffle"));
+  const bool pads_or_shuffles =
+      type == Metatype::kMove && (node.op.contains("pad") || node.op.contains("shuffle"));
   const bool reduces =
       type == Metatype::kReduction && (node.op == "mean" || node.op == "sum" || node.op == "amax");
   return port == 0 &&

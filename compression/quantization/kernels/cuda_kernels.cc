@@ -6,8 +6,10 @@ namespace netfold {
 namespace {
 
 #ifdef NETFOLD_HAS_CUDA
+constexpr bool kBuilt = true;
 constexpr detail::Launcher kLauncher = &detail::launch_on_cuda;
 #else
+constexpr bool kBuilt = false;
 constexpr detail::Launcher kLauncher = nullptr;
 #endif
 
@@ -15,7 +17,7 @@ const bool kOnAtFirst = (detail::set_launcher(at::kCUDA, kLauncher), true);
 
 }  // namespace
 
-bool has_fused_cuda_kernels() { return kLauncher != nullptr; }
+bool has_fused_cuda_kernels() { return kBuilt; }
 
 void use_fused_cuda_kernels(bool on) {
   if (on && !has_fused_cuda_kernels()) {

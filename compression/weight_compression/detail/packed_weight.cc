@@ -25,7 +25,7 @@ class DequantizedProduct : public torch::autograd::Function<DequantizedProduct> 
   }
 
   static variable_list backward(AutogradContext* context, const variable_list& gradients) {
-    const auto& parts = context->saved_data["parts"].toTupleRef().elements();
+    const c10::ArrayRef<c10::IValue> parts = context->saved_data["parts"].toTupleRef().elements();
     const PackedMatrix matrix{.bits = static_cast<int>(parts[3].toInt()),
                               .group_size = parts[4].toInt(),
                               .columns = parts[5].toInt(),

@@ -145,7 +145,7 @@ class Capturer {
     std::vector<std::string> names;
     std::ranges::transform(first.program.inputs, std::back_inserter(names), &Terminal::name);
     for (const auto& [name, axes] : wanted.inputs) {
-      if (std::ranges::count(names, name) == 0) {
+      if (!std::ranges::contains(names, name)) {
         throw Error(function_, "there is no input \"" + name + "\"." + nearest_names(name, names));
       }
     }

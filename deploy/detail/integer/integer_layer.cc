@@ -67,8 +67,8 @@ LayerWeights::LayerWeights(const at::Tensor& integers, const Rounding& rounding,
   }
   // An image's three channels become the four bytes that one instruction multiplies.
   if (groups == 1 && weights.size(1) == 3) {
-    std::vector<int64_t> padding(2 * (weights.dim() - 1));
-    padding.back() = 1;
+    std::vector<int64_t> padding(2 * (weights.dim() - 1) - 1);
+    padding.push_back(1);
     weights = at::constant_pad_nd(weights, padding);
   }
   channels = weights.size(1) * groups;
@@ -219,7 +219,8 @@ at::Tensor IntegerLayer::convolve(Workspace& workspace, const at::Tensor& images
 }
 
 IntegerLayer::Kernel IntegerLayer::kernel_for(at::IntArrayRef input, at::IntArrayRef output) const {
-  at::DimVector key(input);
+  at::DimVector key;
+  key.append(input.begin(), input.end());
   key.push_back(at::in_parallel_region() ? 1 : at::get_num_threads());
   const std::scoped_lock lock(mutex_);
   const auto found = std::find_if(kernels_.rbegin(), kernels_.rend(),

@@ -166,7 +166,7 @@ Name Builder::dynamic_size(const Size& size) {
 
 Name Builder::reshape(const Name& tensor, Dimensions shape) {
   const auto is_open = [](const Size& size) { return !size.fixed() || size == -1; };
-  const bool empty = std::ranges::count(shape, Size(0)) > 0;
+  const bool empty = std::ranges::contains(shape, Size(0));
   if (std::ranges::count_if(shape, is_open) == 1 && !empty) {
     *std::ranges::find_if(shape, is_open) = -1;
   }

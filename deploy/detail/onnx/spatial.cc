@@ -78,7 +78,7 @@ Name average_unevenly(const Conversion& call, const Integers& from, const Intege
 
 Names adaptive_pool(const Conversion& call) {
   const size_t rank = spatial_rank(call);
-  const bool averages = call.step.name().find("avg") != std::string_view::npos;
+  const bool averages = call.step.name().contains("avg");
   TORCH_CHECK(averages || call.onnx.wiring.readers(call.step.results[1]).empty(),
               "its indices are used");
   const auto with_indices = [&](const Name& values) {

@@ -52,7 +52,7 @@ std::optional<ValueId> respell_convolution(Editor& editor, const Step& step) {
       extra.insert(extra.end(), {0, total % 2});
       padded.shape[axis + 2].constant += padded.shape[axis + 2].known() ? total % 2 : 0;
     }
-    if (std::ranges::count(extra, 1) > 0) {
+    if (std::ranges::contains(extra, 1)) {
       input = editor.emit({"aten::constant_pad_nd", {input, extra}, step.address}, padded);
     }
   }

@@ -153,7 +153,7 @@ HookPlan::HookPlan(std::span<const InsertionCommand> commands, const Points& poi
   // Where a module's hooks share an operator with that operator's own, they stay outside them.
   const auto add_all = [&](std::initializer_list<PointKind> kinds) {
     for (const InsertionCommand& command : commands) {
-      if (std::ranges::count(kinds, command.point.kind) > 0) {
+      if (std::ranges::contains(kinds, command.point.kind)) {
         planner.add(command, command.hook);
       }
     }

@@ -91,7 +91,7 @@ TransferPlan::Fate TransferPlan::decide(const std::string& name,
   if (source < 0) {
     return Fate::kStays;
   }
-  if (!transfer_.kinds.empty() && std::ranges::count(transfer_.kinds, point.kind) == 0) {
+  if (!transfer_.kinds.empty() && !std::ranges::contains(transfer_.kinds, point.kind)) {
     return Fate::kRemoved;
   }
   const Scope& module = sources_[source];

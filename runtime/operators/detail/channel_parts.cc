@@ -59,7 +59,7 @@ void same_except(const at::Tensor& from, const at::Tensor& to, c10::IntArrayRef 
                  Channels& channels) {
   const bool dropped = to.dim() < from.dim();
   for (int64_t dim = 0, other = 0; dim < from.dim() && other < to.dim(); ++dim) {
-    const bool excepted = std::ranges::count(dims, dim) > 0;
+    const bool excepted = std::ranges::contains(dims, dim);
     if (!excepted) {
       channels.same(channels.axis(from, dim), channels.axis(to, other));
     }

@@ -101,7 +101,7 @@ bool relate_terms(const std::vector<Term>& arguments, const std::vector<Term>& r
       factors, [&](const Term* factor) { return channels.is_weight(factor->tensor); });
   for (const auto& [code, label] : labels) {
     std::vector<Use> own = label.arguments;
-    std::erase_if(own, [&](const Use& use) { return std::ranges::count(factors, use.term) == 0; });
+    std::erase_if(own, [&](const Use& use) { return !std::ranges::contains(factors, use.term); });
     if (label.arguments.empty()) {
       channels.keep_whole(label.results[0].axis, "sets their number");
     } else if (code < 0 || label.results.empty() || own.size() != 1) {

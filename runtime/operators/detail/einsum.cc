@@ -60,7 +60,7 @@ LabelSet output_labels(std::string_view text) {
       labels.set(static_cast<unsigned char>(symbol));
     }
   }
-  if (term.find('.') != std::string_view::npos) {
+  if (term.contains('.')) {
     labels |= ~LabelSet() << kEllipsis;
   }
   return labels;

@@ -31,8 +31,7 @@ std::optional<int64_t> integer(const c10::IValue& value) {
 bool is_true(const c10::IValue& value) { return value.isBool() && value.toBool(); }
 
 bool is_transposed(const OperatorCall& call) {
-  return is_true(call.argument("transposed")) ||
-         call.schema.name().find("transpose") != std::string::npos;
+  return is_true(call.argument("transposed")) || call.schema.name().contains("transpose");
 }
 
 int64_t trailing_elements(const at::Tensor& tensor, int64_t first) {

@@ -165,7 +165,7 @@ void power(const OperatorCall& call, Channels& channels) {
 
 void declare_contractions(OperatorEntries& entries) {
   for (auto& [name, info] : entries) {
-    if (info.metatype == Metatype::kConvolution && name.find("::") == std::string::npos) {
+    if (info.metatype == Metatype::kConvolution && !name.contains("::")) {
       info.channels = convolution;
     }
   }
@@ -231,7 +231,7 @@ void declare_spatial_rules(OperatorEntries& entries) {
         !name.starts_with("fractional")) {
       const std::string term = "..." + std::string(name[rank] - '0', '_');
       info.channels = channel_equation(term + "->" + term + "," + term);
-    } else if (name.find("upsample") != std::string::npos) {
+    } else if (name.contains("upsample")) {
       info.channels = channel_equation("nc* -> nc*");
     }
   }

@@ -80,7 +80,7 @@ void swap_two(const OperatorCall& call, std::vector<int64_t>& order) {
 void move_dims(const OperatorCall& call, std::vector<int64_t>& order) {
   const std::vector<int64_t> sources = named_dims(call, "source");
   const std::vector<int64_t> places = named_dims(call, "destination");
-  std::erase_if(order, [&](int64_t dim) { return std::ranges::count(sources, dim) > 0; });
+  std::erase_if(order, [&](int64_t dim) { return std::ranges::contains(sources, dim); });
   for (int64_t place = 0; place < first_input(call).dim(); ++place) {
     if (const auto found = std::ranges::find(places, place); found != places.end()) {
       order.insert(order.begin() + place, sources[found - places.begin()]);
