@@ -79,7 +79,7 @@ def main(divisor: int = 1) -> bool:
         netfold.compress(net, CONFIG, [x])
         return net
 
-    net, scripted = compressed(Model()), torch.jit.script(Model())
+    net, scripted = compressed(Model()), torch.jit._script.script(Model())
     program = netfold.freeze(net, x)
     optimizer = torch.optim.SGD(net.parameters(), 1e-4)
 

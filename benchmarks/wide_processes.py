@@ -41,7 +41,7 @@ def tool_results(name: str, peers: bool, folder: Path) -> Iterator[Result]:
     workload = WORKLOADS[name]
     model, x = workload.make().eval(), workload.inputs(1)
     file, data, config = folder / "model.pt", folder / "data.npy", folder / "int8.json"
-    torch.jit.script(model).save(file)
+    torch.jit._script.script(model).save(file)
     numpy.save(data, workload.inputs(workload.samples).numpy())
     config.write_text(json.dumps({"compression": {"algorithm": "quantization"}}))
     (forward,) = warm_medians([lambda: model(x)], 15)

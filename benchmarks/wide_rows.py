@@ -77,7 +77,11 @@ def script_rows(workload: Workload, quantize: Method) -> Iterator[Row]:
     model, data = workload.make().eval(), calibration_data(workload)
     x = data[0][0]
     # torch.jit.script cannot compile the transformers library.
-    script = torch.jit.trace(model, x) if workload.transformer else torch.jit.script(model)
+    script = (
+        torch.jit._trace.trace(model, x)
+        if workload.transformer
+        else torch.jit._script.script(model)
+    )
     row = functools.partial(Row, interface="TorchScript")
     net = netfold.wrap(script, x)
     # The interpreter profiles its first runs and then optimizes.

@@ -21,7 +21,7 @@ x = torch.randn(8, 16)
 # Ranges that clip nothing leave only rounding errors.
 config = {"algorithm": "quantization", "initializer": {"range": {"type": "min_max"}}}
 
-for each in (model, torch.jit.script(model)):
+for each in (model, torch.jit._script.script(model)):
     net = netfold.wrap(each, x)
     macs = net.cost().macs
     netfold.compress(net, {"compression": config}, [x])

@@ -241,7 +241,9 @@ def test_torchscript(compiler, tmp_path):
             return self.head(y.view(y.size(0) * y.size(1), -1)) / x.size(0)
 
     model = (
-        torch.jit.script(Model()) if compiler == "script" else torch.jit.trace(Model(), images(3))
+        torch.jit._script.script(Model())
+        if compiler == "script"
+        else torch.jit._trace.trace(Model(), images(3))
     )
     assert_deploys(model, images, tmp_path)
 

@@ -327,7 +327,9 @@ def test_a_full_disk_or_a_kill_leaves_the_earlier_file(saved, path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("form", [lambda model: model, torch.jit.script], ids=["python", "script"])
+@pytest.mark.parametrize(
+    "form", [lambda model: model, torch.jit._script.script], ids=["python", "script"]
+)
 def test_a_loaded_network_shrinks_and_a_shrunk_one_loads_into_the_original_class(path, form):
     x = torch.randn(8, 3, 6, 6)
     net, _ = compressed(form(small_cnn()).eval(), x, *RECIPES["pruning"])

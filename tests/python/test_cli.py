@@ -74,7 +74,7 @@ def model(tmp_path, monkeypatch, seed):
     monkeypatch.chdir(tmp_path)
     layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(True), nn.Flatten(), nn.Linear(16, 2)
     model = nn.Sequential(*layers)
-    torch.jit.script(model).save("model.pt")
+    torch.jit._script.script(model).save("model.pt")
     np.save("samples.npy", torch.randn(6, 3, 4, 4).numpy())
     write_config("int8.json", INT8)
     return model.eval()
@@ -105,7 +105,7 @@ def test_inspect_agrees_with_the_library(model):
 
 
 def test_json_of_several_inputs():
-    torch.jit.script(Tokens()).save("tokens.pt")
+    torch.jit._script.script(Tokens()).save("tokens.pt")
     found = json.loads(run("inspect tokens.pt --input 2x5:long --input scalar --json").stdout)
     assert found["inputs"][0] == {"name": "ids", "shape": [2, 5], "dtype": "int64"}
     assert found["total"]["macs"] == 2 * 5 * 4 * 3
@@ -116,7 +116,7 @@ def test_json_of_several_inputs():
 def test_names_stay_text():
     names = ["=1+1", "+a", "-b", "@c", "<b>&amp;", "it's, so"]
     layers = OrderedDict((name, nn.Linear(2, 2)) for name in names)
-    torch.jit.script(nn.Sequential(layers)).save("names.pt")
+    torch.jit._script.script(nn.Sequential(layers)).save("names.pt")
     rows = list(csv.DictReader(io.StringIO(run("inspect names.pt -i 1x2 --csv").stdout)))
     assert [row["module"] for row in rows] == ["", "'=1+1", "'+a", "'-b", "'@c", *names[4:]]
     assert [row["macs"] for row in rows] == ["24"] + 6 * ["4"]
@@ -132,17 +132,17 @@ def test_the_onnx_file_is_the_compressed_network(model):
 
 
 def test_onnx_axes_and_refusals():
-    torch.jit.script(Tokens()).save("tokens.pt")
+    torch.jit._script.script(Tokens()).save("tokens.pt")
     write_config("none.json")
     command = "compress tokens.pt -c none.json -i 2x5:long -i 2x5 --onnx out.onnx"
     run(f"{command} --sequence-axis 1")
     given = {"ids": torch.randint(10, (3, 8)), "scale": torch.rand(3, 8)}
-    expected = list(torch.jit.load("tokens.pt")(**given))
+    expected = list(torch.jit._serialization.load("tokens.pt")(**given))
     torch.testing.assert_close(onnx_runner("out.onnx")(**given), expected)
     run(f"{command} --fixed-batch")
     with pytest.raises(Exception, match="invalid dimensions"):
         onnx_runner("out.onnx")(**{name: each[:, :5] for name, each in given.items()})
-    torch.jit.script(Branch()).save("branch.pt")
+    torch.jit._script.script(Branch()).save("branch.pt")
     error = run("compress branch.pt -c none.json -i 2x4 --onnx branch.onnx", 1).stderr
     assert "Branch/item_0" in error and not Path("branch.onnx").exists()
 
@@ -157,7 +157,7 @@ def test_the_output_file_is_the_compressed_network(model):
     net = netfold.wrap(model, batches[0])
     controller = netfold.compress(net, config, batches)
     assert result.stdout == f"{controller.statistics()}\n{net.cost()}"
-    x, loaded = torch.randn(5, 3, 4, 4), torch.jit.load("out.pt")
+    x, loaded = torch.randn(5, 3, 4, 4), torch.jit._serialization.load("out.pt")
     torch.testing.assert_close(loaded(x), net(x))
     assert not torch.allclose(loaded(x), model(x), atol=1e-2)
     with pytest.raises(torch.jit.Error, match=r"for the shape \[N, 3, 4, 4\]"):
@@ -166,12 +166,12 @@ def test_the_output_file_is_the_compressed_network(model):
 
 def test_a_trace_that_fixes_the_batch_size_says_so():
     tokens, data = Tokens(), {"scale": torch.rand(5, 3), "ids": torch.randint(10, (5, 3))}
-    torch.jit.script(tokens).save("tokens.pt")
+    torch.jit._script.script(tokens).save("tokens.pt")
     save_file(data, "data.safetensors")
     result = run("compress tokens.pt -c int8.json -d data.safetensors -b 2 -o out.pt")
     assert "4 sample(s)" in result.stderr and "only at batch size 2" in result.stderr
     batches = [(data["ids"][i : i + 2], data["scale"][i : i + 2]) for i in (0, 2)]
-    net, loaded = netfold.wrap(tokens, batches[0]), torch.jit.load("out.pt")
+    net, loaded = netfold.wrap(tokens, batches[0]), torch.jit._serialization.load("out.pt")
     netfold.compress(net, "int8.json", batches)
     torch.testing.assert_close(loaded(*batches[1]), net(*batches[1]))
     with pytest.raises(torch.jit.Error, match=r"ids for the shape \[2, 3\]"):
@@ -179,7 +179,7 @@ def test_a_trace_that_fixes_the_batch_size_says_so():
 
 
 def test_a_model_that_branches_is_not_written():
-    torch.jit.script(Branch()).save("branch.pt")
+    torch.jit._script.script(Branch()).save("branch.pt")
     save_file({"any key": torch.tensor([[1.0] * 4, [-1.0] * 4])}, "data.safetensors")
     Path("out.pt").write_text("earlier")
     before = set(os.listdir())
@@ -257,13 +257,13 @@ def test_a_checkpoint_passes_between_the_tool_and_python():
             y = self.conv(images.sin()) + images
             return y, {"mean": y.mean()}
 
-    torch.jit.script(Edges()).save("edges.pt")
+    torch.jit._script.script(Edges()).save("edges.pt")
     x = torch.from_numpy(np.load("samples.npy"))
     config = write_config("both.json", SPARSE, INT8 | {"quantize_outputs": True})
     run("compress edges.pt --config both.json --data samples.npy -b 6 --save tool.safetensors")
-    net = netfold.wrap(torch.jit.load("edges.pt").eval(), x)
+    net = netfold.wrap(torch.jit._serialization.load("edges.pt").eval(), x)
     controller = netfold.compress(net, config, [x])
-    loaded, _ = netfold.load(torch.jit.load("edges.pt").eval(), "tool.safetensors")
+    loaded, _ = netfold.load(torch.jit._serialization.load("edges.pt").eval(), "tool.safetensors")
     assert loaded.dry_run(x)
     torch.testing.assert_close(loaded(x), net(x), rtol=0, atol=0)
 
@@ -272,6 +272,6 @@ def test_a_checkpoint_passes_between_the_tool_and_python():
     assert run("inspect edges.pt --load python.safetensors").stdout == str(net.cost())
     printed = run("compress edges.pt --load python.safetensors --output traced.pt").stdout
     assert str(controller.statistics()) in printed
-    torch.testing.assert_close(torch.jit.load("traced.pt")(x), net(x))
+    torch.testing.assert_close(torch.jit._serialization.load("traced.pt")(x), net(x))
     assert "another model" in run("inspect model.pt --load python.safetensors", 1).stderr
     assert "--config or --load" in run("compress edges.pt", 2).stderr

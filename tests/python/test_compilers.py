@@ -103,8 +103,8 @@ def test_compiled_parts_of_a_model_run_as_written(how, warm):
         lambda net, x: torch.export.export(nn.Sequential(net), (x,)),
         lambda net, x: torch.fx.symbolic_trace(net),
         lambda net, x: torch.fx.symbolic_trace(nn.Sequential(net)),
-        lambda net, x: torch.jit.script(net),
-        lambda net, x: torch.jit.script(nn.Sequential(net)),
+        lambda net, x: torch.jit._script.script(net),
+        lambda net, x: torch.jit._script.script(nn.Sequential(net)),
     ],
 )
 def test_symbolic_tracers_raise_and_leave_the_network_whole(export):
@@ -127,9 +127,9 @@ def test_jit_trace_keeps_the_compression(grad):
     file = io.BytesIO()
     with torch.set_grad_enabled(grad):
         net(x)
-        torch.jit.save(torch.jit.trace(net, x), file)
+        torch.jit._serialization.save(torch.jit._trace.trace(net, x), file)
     file.seek(0)
-    assert_same(torch.jit.load(file)(other), net(other))
+    assert_same(torch.jit._serialization.load(file)(other), net(other))
 
 
 def test_plain_models_compile_copy_pickle_and_checkpoint_as_before():
@@ -145,7 +145,7 @@ def test_plain_models_compile_copy_pickle_and_checkpoint_as_before():
     assert len(graphs) == 1
     assert_same(torch.export.export(model, (x,), strict=True).module()(x), expected)
     assert_same(torch.fx.symbolic_trace(model)(x), expected)
-    assert_same(torch.jit.script(model)(x), expected)
+    assert_same(torch.jit._script.script(model)(x), expected)
     for reentrant in (False, True):
 
         def run(x, reentrant=reentrant):

@@ -20,7 +20,9 @@ def softened(student, teacher):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("form", [lambda model: model, torch.jit.script], ids=["python", "script"])
+@pytest.mark.parametrize(
+    "form", [lambda model: model, torch.jit._script.script], ids=["python", "script"]
+)
 @pytest.mark.parametrize(
     ("keys", "distance"),
     [({"type": "mse"}, mse_loss), ({"type": "softmax", "temperature": 4, "scale": 0.5}, softened)],

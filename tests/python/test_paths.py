@@ -225,7 +225,7 @@ def test_encoder_layer_hooks_fire_in_every_mode(mode, scripted):
     x = torch.randn(2, 5, 32)
     h = layer.norm1(x + layer.self_attn(x, x, x, need_weights=False)[0])
     expected = layer.norm2(h + layer.linear2(bend(layer.linear1(h)).relu()))
-    net = netfold.wrap(torch.jit.script(layer) if scripted else layer, x)
+    net = netfold.wrap(torch.jit._script.script(layer) if scripted else layer, x)
     points = net.insertion_points(kind="operator_post", metatype="linear")
     counters = [install(net, point, Counter()) for point in points]
     counters.append(install(net, Point.module_post("linear1"), Counter(bend)))

@@ -40,24 +40,24 @@ class Outer(nn.Module):
 
 def reloaded(module):
     file = io.BytesIO()
-    torch.jit.save(module, file)
+    torch.jit._serialization.save(module, file)
     file.seek(0)
-    return torch.jit.load(file)
+    return torch.jit._serialization.load(file)
 
 
 def trace(model):
-    return torch.jit.trace(model, torch.randn(3, 4))
+    return torch.jit._trace.trace(model, torch.randn(3, 4))
 
 
 def hold_scripted(model):
-    model.blocks[1] = torch.jit.script(model.blocks[1])
+    model.blocks[1] = torch.jit._script.script(model.blocks[1])
     return model
 
 
 FORMS = {
-    "scripted": torch.jit.script,
+    "scripted": torch.jit._script.script,
     "traced": trace,
-    "scripted_and_loaded": lambda model: reloaded(torch.jit.script(model)),
+    "scripted_and_loaded": lambda model: reloaded(torch.jit._script.script(model)),
     "traced_and_loaded": lambda model: reloaded(trace(model)),
     "scripted_submodule": hold_scripted,
 }
@@ -115,7 +115,7 @@ def test_it_quantizes_copies_and_loads_as_the_python_model(form):
 
 def test_an_exported_method_runs_compressed():
     model, x = Outer(), torch.randn(3, 4)
-    net = netfold.wrap(torch.jit.script(model), x)
+    net = netfold.wrap(torch.jit._script.script(model), x)
     install(net, Point.module_post("blocks.0.b"), bend)
     assert_same(net.first(x), bend(model.blocks[0](x)))
     with pytest.raises(netfold.Error, match="uncompressed"):
@@ -124,8 +124,8 @@ def test_an_exported_method_runs_compressed():
 
 class Forking(TwoLayers):
     def forward(self, x, gain: float = 1.0):
-        future = torch.jit.fork(self.a, x)
-        return self.b(x) * gain + torch.jit.wait(future)
+        future = torch.jit._async.fork(self.a, x)
+        return self.b(x) * gain + torch.jit._async.wait(future)
 
     @torch.jit.export
     def both(self, x):
@@ -134,14 +134,14 @@ class Forking(TwoLayers):
 
 def test_a_fork_and_keyword_arguments():
     model, x = Forking(), torch.randn(3, 4)
-    net = netfold.wrap(torch.jit.script(model), {"x": x})
+    net = netfold.wrap(torch.jit._script.script(model), {"x": x})
     install(net, Point.operator_post("Forking/Linear[a]/linear_0"), bend)
     assert_like(net, lambda x: model.b(x) * 1.0 + bend(model.a(x)), x)
     assert_same(net(x, gain=2.0), model.b(x) * 2 + bend(model.a(x)))
 
 
 def test_a_python_model_that_calls_a_script_method():
-    script, x = torch.jit.script(Forking()), torch.randn(3, 4)
+    script, x = torch.jit._script.script(Forking()), torch.randn(3, 4)
     net = netfold.wrap(Net(lambda m, x: m.script.both(x), script=script), x)
     points = net.insertion_points(kind="operator_post", metatype="linear")
     install(net, points[0], bend)
@@ -150,7 +150,7 @@ def test_a_python_model_that_calls_a_script_method():
 
 
 def test_a_python_model_that_calls_a_script_function():
-    @torch.jit.script
+    @torch.jit._script.script
     def gate(x, y):
         return (x * 2).tanh() * y.sigmoid() + 1
 
@@ -166,7 +166,7 @@ def test_a_python_model_that_calls_a_script_function():
 
 def test_a_hooks_exception_keeps_its_type():
     x = torch.randn(3, 4)
-    net = netfold.wrap(torch.jit.script(TwoLayers()), x)
+    net = netfold.wrap(torch.jit._script.script(TwoLayers()), x)
     for point in (Point.operator_post("TwoLayers/relu_0"), Point.module_post("a")):
         install(net, point, lambda x: {}["absent"], name="fails")
         with pytest.raises(KeyError, match="absent"):
@@ -177,7 +177,10 @@ def test_a_hooks_exception_keeps_its_type():
 
 def test_a_frozen_module_is_refused():
     with pytest.raises(netfold.Error, match="freeze"):
-        netfold.wrap(torch.jit.freeze(torch.jit.script(TwoLayers().eval())), torch.randn(3, 4))
+        netfold.wrap(
+            torch.jit._freeze.freeze(torch.jit._script.script(TwoLayers().eval())),
+            torch.randn(3, 4),
+        )
 
 
 def test_an_exported_programs_module():

@@ -591,7 +591,9 @@ class Scripted(nn.Module):
         return self.fc(self.body(x).view(x.size(0), 288))
 
 
-@pytest.mark.parametrize("compiler", [torch.jit.script, lambda m: torch.jit.trace(m, images())])
+@pytest.mark.parametrize(
+    "compiler", [torch.jit._script.script, lambda m: torch.jit._trace.trace(m, images())]
+)
 def test_torchscript(compiler):
     net, _ = pruned(compiler(Scripted().eval()), images())
     shrunk = shrink_exactly(net, images(batch=3))

@@ -226,8 +226,8 @@ def test_torchs_own_hook_refuses_too():
     "convert",
     [
         lambda m: m,
-        torch.jit.script,
-        lambda m: torch.jit.trace(m, X),
+        torch.jit._script.script,
+        lambda m: torch.jit._trace.trace(m, X),
         lambda m: torch.export.export(m, (X,)).module(),
     ],
     ids=["eager", "scripted", "traced", "exported"],

@@ -402,7 +402,7 @@ def test_autocast_inference_mode_tracing_and_threads():
     with torch.autocast("cpu"):
         assert net(x).dtype == torch.bfloat16
         assert snr(net(x).float(), expected) > 38
-    assert snr(torch.jit.trace(net, x[:1], check_trace=False)(x), expected) > FLOAT_DB
+    assert snr(torch.jit._trace.trace(net, x[:1], check_trace=False)(x), expected) > FLOAT_DB
     twin, results = copy.deepcopy(net), []
     threads = [threading.Thread(target=lambda: results.append(twin(x))) for _ in range(4)]
     for thread in threads:
