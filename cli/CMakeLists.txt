@@ -4,7 +4,8 @@ netfold_expose(cli)
 
 file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
 set(page_source ${CMAKE_CURRENT_BINARY_DIR}/page.cc)
-add_custom_command(OUTPUT ${page_source} DEPENDS report/embed_page.cmake ${page_files} VERBATIM
+add_custom_command(OUTPUT ${page_source} DEPENDS report/embed_page.cmake ${page_files}
+  DEPENDS_EXPLICIT_ONLY VERBATIM
   COMMAND ${CMAKE_COMMAND} -DOUTPUT=${page_source} -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed_page.cmake)
 
 file(GLOB report_sources CONFIGURE_DEPENDS report/*.cc)

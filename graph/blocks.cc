@@ -194,7 +194,10 @@ class BlockFinder {
       const bool weighted = std::ranges::any_of(
           node.ports, [](const Port& port) { return port.weight != kNoWeight; });
       if (block_of_[id] == kNoBlock && node.runs_in_eval && weighted && !is_boundary(node)) {
-        block_of_[id] = block_before(id) != kNoBlock ? block_before(id) : blocks_++;
+        // A weight's cast that changes nothing has no reader, and is not worth a block.
+        const int32_t first = is_transparent(node.metatype) && blocks_ > 0 ? 0 : kNoBlock;
+        const int32_t near = std::max(block_before(id), first);
+        block_of_[id] = near != kNoBlock ? near : blocks_++;
       }
       for (const Edge* edge : feeds_[id]) {
         int32_t& block = block_of_[edge->producer];

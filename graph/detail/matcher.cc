@@ -286,7 +286,9 @@ int Matcher::weigh_port(const Origin& seen, std::span<const Origin> recorded) co
       score = kSameProducer;
     } else if (known.source == seen.source) {
       // Another view of the same tensor is another input, if the recorded view is there too.
-      if (!ran(known.producer) || reaches(producer, known.producer, false)) {
+      // Any view leads back to the tensor itself, even one that was guessed to be another node.
+      if (known.producer == known.source || !ran(known.producer) ||
+          reaches(producer, known.producer, false)) {
         score = kSameSource;
       }
     } else if (seen.source.node == Value::kUnseen &&

@@ -78,14 +78,19 @@ class Program:
 
 @contextlib.contextmanager
 def _announcing_export() -> Iterator[None]:
-    """Makes `torch.compiler.is_compiling()` true, for the whole process as torch.export does."""
+    """Makes `torch.compiler.is_compiling()` true, as torch.export does."""
+    compiler: Any = torch.compiler
+    if hasattr(compiler, "_session_flags"):  # torch 2.16 has a flag for each thread.
+        with compiler._session_flags(compiler._IS_COMPILING):
+            yield
+        return
     with _export_flag:
-        before = torch.compiler._is_compiling_flag
-        torch.compiler._is_compiling_flag = True
+        before = compiler._is_compiling_flag
+        compiler._is_compiling_flag = True
         try:
             yield
         finally:
-            torch.compiler._is_compiling_flag = before
+            compiler._is_compiling_flag = before
 
 
 def _capture(

@@ -56,7 +56,10 @@ def _keep_hooks_in_checkpoints() -> None:
     """A checkpoint runs its function again in the backward pass, after the forward has ended."""
     checkpoint: Any = torch.utils.checkpoint
     reentrant = checkpoint.CheckpointFunction.forward
-    non_reentrant = checkpoint._checkpoint_without_reentrant_generator
+    generator = "_checkpoint_without_reentrant_generator"
+    if hasattr(checkpoint, f"{generator}_impl"):  # As torch 2.16 has it.
+        generator += "_impl"
+    non_reentrant = getattr(checkpoint, generator)
 
     def repeating(region: _C.CheckpointRegion, function: Any) -> Any:
         return lambda *args, **kwargs: region.repeat(function, args, kwargs)
@@ -86,8 +89,8 @@ def _keep_hooks_in_checkpoints() -> None:
         region.begin()
         try:
             yield
-        except BaseException:
-            steps.close()
+        except BaseException as error:
+            steps.throw(error)
             raise
         finally:
             region.end()
@@ -98,7 +101,7 @@ def _keep_hooks_in_checkpoints() -> None:
         return (steps_in_region if _C.is_tracing() else non_reentrant)(*args, **kwargs)
 
     checkpoint.CheckpointFunction.forward = staticmethod(forward)
-    checkpoint._checkpoint_without_reentrant_generator = steps
+    setattr(checkpoint, generator, steps)
 
 
 @functools.cache
