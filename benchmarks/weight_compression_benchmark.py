@@ -7,7 +7,6 @@ import argparse
 import copy
 import math
 import multiprocessing
-import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from typing import Any
 
 import torch
 import transformers
+from timing import status_megabytes
 from torch import nn
 
 import netfold
@@ -148,9 +148,9 @@ def peak_megabytes(name: str, args: argparse.Namespace, count: int) -> tuple[flo
         name, dtype=torch.float32, num_hidden_layers=2, use_cache=False
     )
     model(data[0])
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    before = status_megabytes("VmHWM")
     with_netfold(model, "gptq-all", data, cache={"memory_mb": 16})
-    return before, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return before, status_megabytes("VmHWM")
 
 
 def memory(name: str, args: argparse.Namespace) -> None:

@@ -273,6 +273,24 @@ TEST(FakeQuantize, WritesIntoNoGradientThatAnotherHolds) {
   EXPECT_TRUE(same(kept, 2 * given));
 }
 
+TEST(FakeQuantize, ReusesOnlyTheMemoryOfResultsThatAreGone) {
+  const at::Tensor x = at::randn({1 << 18});
+  const auto rounded = [&](double step) {
+    return fake_quantize(x, at::full({1}, step), {}, {-8, 7});
+  };
+  const at::Tensor kept = rounded(0.5).narrow(0, 0, 64);
+  const void* const freed = rounded(0.25).const_data_ptr();
+  at::Tensor next = rounded(1);
+  EXPECT_EQ(next.const_data_ptr(), freed);
+  // More than may lie idle.
+  std::vector<at::Tensor> many(40);
+  std::ranges::generate(many, [&] { return rounded(2); });
+  many.clear();
+  next.resize_({1 << 19});
+  EXPECT_TRUE(next.narrow(0, 0, x.numel()).equal(x.round().clamp(-8, 7)));
+  EXPECT_TRUE(kept.equal(x.narrow(0, 0, 64).mul(2).round().clamp(-8, 7).div(2)));
+}
+
 TEST(FakeQuantize, KeepsCopyOnWriteMarks) {
   const std::vector<at::Tensor> inputs{torch::randn({8}), floats({0.5}), floats({1})};
   for (const at::Tensor& input : inputs) input._lazy_clone();

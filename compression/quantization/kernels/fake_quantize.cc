@@ -1,5 +1,6 @@
 #include <netfold/compression/quantization/kernels/detail/arguments.h>
 #include <netfold/compression/quantization/kernels/detail/fused.h>
+#include <netfold/compression/quantization/kernels/detail/recycling.h>
 #include <netfold/compression/quantization/kernels/detail/simd.h>
 #include <netfold/compression/quantization/kernels/detail/threaded.h>
 #include <netfold/compression/quantization/kernels/fake_quantize.h>
@@ -37,7 +38,7 @@ Borrowed as_floats(const at::Tensor& parameter, int64_t channels) {
 
 at::Tensor quantize_on_tiles(const at::Tensor& x, const at::Tensor& scale,
                              const at::Tensor& zero_point, const Grid& grid) {
-  at::Tensor result = detail::allocate_like(x);
+  at::Tensor result = detail::allocate_recycled(x);
   const detail::QuantizerView quantizer = detail::view_quantizer(scale, zero_point, grid);
   const void* const input = x.const_data_ptr();
   void* const output = result.mutable_data_ptr();
