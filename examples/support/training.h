@@ -25,7 +25,8 @@ void train(Model& model, const netfold::Controller& controller, const Dataset& d
       optimizer.param_groups()[0].options().set_lr(rate * left);
       const torch::Tensor batch = order.narrow(0, first, kBatch);
       const torch::Tensor logits = model(data.images.index_select(0, batch));
-      const torch::Tensor loss = torch::cross_entropy_loss(logits, data.labels.index_select(0, batch)) + controller.loss();
+      const torch::Tensor loss =
+          torch::cross_entropy_loss(logits, data.labels.index_select(0, batch)) + controller.loss();
       optimizer.zero_grad();
       loss.backward();
       optimizer.step();

@@ -52,7 +52,7 @@ struct Compressed {
     controller.scheduler.step();
     net->zero_grad();
     const Tensor error = net(x).square().mean();
-(error + controller.loss()).backward();
+    (error + controller.loss()).backward();
   }
 
   std::shared_ptr<Net> model;

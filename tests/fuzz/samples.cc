@@ -79,7 +79,7 @@ void exercise(const ModuleNetwork<Sample>& net, const Controller& controller) {
   for (const bool training : {false, true}) {
     net->train(training);
     const Tensor error = net(sample_input()).sum();
-const Tensor loss = error + controller.loss();
+    const Tensor loss = error + controller.loss();
     if (training && loss.requires_grad()) {
       loss.backward();
     }
