@@ -69,7 +69,7 @@ def run_peer(peer: str, name: str, data: str) -> None:
     else:
         from torch.utils.flop_counter import FlopCounterMode
 
-        with FlopCounterMode():
+        with FlopCounterMode(display=False):
             model(workload.inputs(1))
 
 

@@ -181,7 +181,11 @@ class Reader {
     if (item.is_string()) return item.get<std::string>();
     if (item.contains("value")) return use(item["value"]);
     if (item.contains("float")) return std::stod(item["float"].get<std::string>());
-    const auto [constant, batch, sequence, both] = item.at("size").get<std::array<int64_t, 4>>();
+    const json& terms = item.at("size");
+    require(terms.size() == 4 &&
+                std::all_of(terms.begin(), terms.end(), std::mem_fn(&json::is_number_integer)),
+            "the size " + terms.dump() + " is not four integers");
+    const auto [constant, batch, sequence, both] = terms.get<std::array<int64_t, 4>>();
     return Size(constant, batch, sequence, both);
   }
 

@@ -409,6 +409,7 @@ def first_step(**changes):
         (first_step(args=[]), "takes 6 arguments"),
         (lambda program: program["values"][1].update(shape=[7]), "the tensor 1 is not"),
         (lambda program: program.pop("outputs"), "outputs"),
+        (lambda p: p["values"][0].update(shape=[{"size": [1e300, 0, 0, 0]}]), "not four integers"),
     ],
 )
 def test_damaged_programs_are_refused(damage, message, tmp_path):
