@@ -51,11 +51,12 @@ def results_for(
     name: str, methods: dict[str, Method], folder: Path, args: argparse.Namespace
 ) -> Iterator[Result]:
     workload, peers = WORKLOADS[name], "NNCF" in methods
+    quantizers = methods if workload.peers_calibrate else {"netfold": methods["netfold"]}
     # More samples change only calibration.
     only_calibrates = workload.samples > 100
     in_process: dict[str, Callable[[], Iterator[Row]]] = {
         "tracing": lambda: tracing_rows(workload, peers),
-        "int8": lambda: int8_rows(workload, methods, folder),
+        "int8": lambda: int8_rows(workload, quantizers, folder),
         "pruning": lambda: iter(()) if workload.recurrent else pruning_rows(workload, peers),
         "script": lambda: script_rows(workload, methods["netfold"]),
     }
@@ -63,8 +64,7 @@ def results_for(
         torch.manual_seed(0)
         if only_calibrates:
             if part == "int8":
-                alone = {"netfold": methods["netfold"]}
-                yield measure(name, next(int8_rows(workload, alone, folder)), args.seconds)
+                yield measure(name, next(int8_rows(workload, quantizers, folder)), args.seconds)
         elif part in in_process:
             yield from (measure(name, row, args.seconds) for row in in_process[part]())
         elif part == "cpp":

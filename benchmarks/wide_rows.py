@@ -134,10 +134,7 @@ def int8_rows(workload: Workload, methods: dict[str, Method], folder: Path) -> I
             # torchao refuses torchvision's ResNets, whose blocks call one ReLU module twice.
             print(f"{name} fails on this model: {error}")
     jobs = {name: functools.partial(quantize, name) for name in quantized}
-    ours, peers = sides(jobs)
-    yield Row(
-        "calibration", forwards, ours, peers if workload.peers_calibrate else {}, timed="once"
-    )
+    yield Row("calibration", forwards, *sides(jobs), timed="once")
 
     jobs = {name: functools.partial(each, x) for name, each in quantized.items()}
     yield Row("simulated forward", lambda: model(x), *sides(jobs))

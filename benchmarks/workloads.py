@@ -71,7 +71,7 @@ class Workload:
     tool: bool = False
     # To calibrate on.
     samples: int = 100
-    # Peers calibrate too. At ten times the size, each would take minutes.
+    # Peers calibrate too. At ten times the size, each takes minutes or overflows its stack.
     peers_calibrate: bool = True
 
 
