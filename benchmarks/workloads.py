@@ -35,15 +35,22 @@ class Encoder(nn.Module):
         return self.body(tokens).last_hidden_state
 
 
-def deep_resnet() -> nn.Module:
+class DeepResNet(nn.Module):
     """Ten times the blocks of ResNet-18, all as wide as its first."""
-    from torchvision.models.resnet import BasicBlock
 
-    blocks = [BasicBlock(64, 64) for _ in range(80)]
-    for block in blocks:
-        # Keeps the activations from growing with the depth.
-        nn.init.constant_(block.bn2.weight, 0.1)
-    return nn.Sequential(nn.Conv2d(3, 64, 16, 16), *blocks, nn.Conv2d(64, 10, 1))
+    def __init__(self) -> None:
+        from torchvision.models.resnet import BasicBlock
+
+        super().__init__()
+        blocks = [BasicBlock(64, 64) for _ in range(80)]
+        for block in blocks:
+            # Keeps the activations from growing with the depth.
+            nn.init.constant_(block.bn2.weight, 0.1)
+        # NNCF cannot wrap a bare nn.Sequential.
+        self.body = nn.Sequential(nn.Conv2d(3, 64, 16, 16), *blocks, nn.Conv2d(64, 10, 1))
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.body(x)
 
 
 def vision_model(name: str) -> nn.Module:
@@ -86,7 +93,7 @@ WORKLOADS = {
     "10x steps": Workload(
         Loop, lambda batch: torch.randn(1000, batch, 64), recurrent=True, peers_calibrate=False
     ),
-    "10x depth": Workload(deep_resnet, images, peers_calibrate=False),
+    "10x depth": Workload(DeepResNet, images, peers_calibrate=False),
     "10x samples": Workload(
         Loop,
         lambda batch: torch.randn(100, batch, 64),
