@@ -306,8 +306,8 @@ class Network(nn.Module):
 
     def __prepare_scriptable__(self) -> Any:
         raise _C.Error(
-            "[Network] torch.jit.script would leave out the hooks. Use netfold.freeze or "
-            "netfold.export_onnx, or script the model first and wrap that."
+            "[Network] torch.jit.script would leave out the hooks. Use netfold.export_onnx or "
+            "netfold.freeze, or script the model first and wrap that."
         )
 
     def _replicate_for_data_parallel(self) -> Any:

@@ -7,7 +7,7 @@ namespace netfold::detail {
 inline constexpr const char* kNoSymbolicTracing =
     "torch.export, torch.fx, torch.jit.script, torch.onnx.export and torch.compile's graphs would "
     "leave out this network's hooks and give the float model. To export the compressed network, "
-    "use netfold.export_onnx, netfold.freeze or torch.jit.trace(net, example). torch.compile(net) "
+    "use netfold.export_onnx or netfold.freeze. torch.compile(net) "
     "without fullgraph runs it uncompiled. "
     "If the model calls compiled functions, use torch.compiler.set_stance(\"force_eager\").";
 

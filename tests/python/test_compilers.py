@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 
 import netfold
 
-ADVICE = r"torch\.jit\.trace\(net, example\)"
+ADVICE = r"netfold\.export_onnx or netfold\.freeze"
 
 
 @pytest.fixture(autouse=True)
